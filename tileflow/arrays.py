@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,10 @@ from tileflow.errors import TileflowError, TileflowWarning, reading, unknown
 
 Source = str | os.PathLike[str]  # FILE, or NAME=FILE for a file of one array
 Inputs = Mapping[str, Any] | Source | Sequence[Source] | None
+
+# The netCDF and HDF5 libraries crash if two threads call them, even for different files, and
+# xarray's own lock covers only some of the calls. Hold this from opening a file to closing it.
+NETCDF_LOCK = threading.RLock()
 
 _SAFETENSORS = {"F": "<f", "I": "<i", "U": "<u"}
 
@@ -97,7 +102,7 @@ def _loaded(array: Any) -> Any:
 def _opened(path: Path) -> Iterator[Mapping[Any, Any]]:
     path.stat()
     if path.suffix.lower() in (".nc", ".nc4", ".netcdf"):
-        with xr.open_dataset(path, engine="netcdf4", decode_times=False) as dataset:
+        with NETCDF_LOCK, xr.open_dataset(path, engine="netcdf4", decode_times=False) as dataset:
             yield dataset.data_vars
     elif path.suffix.lower() == ".zarr":
         yield _zarr(path)

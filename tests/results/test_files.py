@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -107,3 +109,25 @@ def test_outputs_keep_labels_that_clash():
     g.output("x", x.labelled(["i", "j"], {"i": [1, 2, 3]}))
     with pytest.raises(tfl.TileflowError, match="labels of the output 'x'"):
         g.plan()
+
+
+THREADS = """
+from concurrent.futures import ThreadPoolExecutor
+import xarray as xr, tileflow as tfl
+
+run = tfl.run("dropout", size=64, tiles=2, values=False)
+xr.Dataset({"x": ("i", [1.0, 2.0])}).to_netcdf("input.nc")
+
+def work(number):
+    for _ in range(4):
+        tfl.save(run, f"{number}.nc")
+        xr.testing.assert_identical(tfl.load(f"{number}.nc"), run)
+        tfl.build("dropout", "input.nc", tiles=1)
+
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(work, range(4)))
+"""
+
+
+def test_threads_use_netcdf_at_once(tmp_path):
+    subprocess.run([sys.executable, "-c", THREADS], cwd=tmp_path, check=True)  # a race is a crash

@@ -221,7 +221,6 @@ def test_files_of_schema_version_1_open_whole(tmp_path, suffix):
     with zipfile.ZipFile(Path(__file__).with_name("schema-1.zip")) as archive:
         archive.extractall(tmp_path)
     run, sweep = (tfl.load(tmp_path / f"{name}{suffix}") for name in ("run", "sweep"))
-    assert run.attrs["schema_version"] == sweep.attrs["schema_version"] == 1
     assert (run.tileflow.to_dense() == np.kron([[1, 0], [1, 1]], np.full((16, 16), 6))).all()
     assert sweep.fits.values.tolist() == [False, True, True]
     for result in run, sweep:

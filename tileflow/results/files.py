@@ -6,17 +6,18 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import xarray as xr
 
-from tileflow.arrays import refuse_pickles
+from tileflow.arrays import NETCDF_LOCK, refuse_pickles
 from tileflow.errors import TileflowError, cause, reading
-from tileflow.results import points
-from tileflow.results.trees import SCHEMA_VERSION, lacking, widen_for_netcdf
+from tileflow.results import migrations, points
+from tileflow.results.journals import read_journal
+from tileflow.results.trees import lacking, widen_for_netcdf
 
 _ENGINES = {".nc": "netcdf4", ".zarr": "zarr"}
 _CONTENTS = ".contents"  # lists a store's files, since Zarr reads a lost chunk as zeros
@@ -37,7 +38,9 @@ def save(result: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None
         if _engine(path) == "zarr":
             _write_zarr(tree, new)
         else:
-            widen_for_netcdf(tree.compute()).to_netcdf(new, engine="netcdf4")
+            computed = widen_for_netcdf(tree.compute())
+            with NETCDF_LOCK:
+                computed.to_netcdf(new, engine="netcdf4")
         path = path.resolve()
         try:
             if path.is_dir():  # a folder cannot be replaced in one step
@@ -78,14 +81,32 @@ def check_writable(path: Path) -> None:
 def holds_sweep(path: Path) -> bool:
     with suppress(TileflowError), reading(path):
         refuse_pickles(path)
-        with xr.open_dataset(path, engine=_engine(path)) as stored:
+        with _lock_for(path), xr.open_dataset(path, engine=_engine(path)) as stored:
             return points.is_sweep(stored)
     return False
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a stored run, as a DataTree, or a sweep, finished or not, as a Dataset."""
+    """Read a stored run, as a DataTree, or a sweep, finished or not, as a Dataset.
+
+    A result of an earlier release is given today's schema. Its file is not changed.
+    """
     path = Path(path)
+    stored = _read(path)
+    _check_version(path, stored.attrs)
+    if not points.is_sweep(stored):
+        with _upgrading(path):
+            run = migrations.upgrade_run(stored)
+        _check_whole(path, lacking(run))
+        return run
+    with _upgrading(path):
+        sweep = migrations.upgrade_sweep(stored.to_dataset())
+    _check_whole(path, points.lacking(sweep))
+    return points.brought_up_to_date(sweep, read_journal(path))
+
+
+def _read(path: Path) -> xr.DataTree:
+    """A result just as it was stored."""
     engine = _engine(path)
     with reading(path):
         path.stat()
@@ -94,49 +115,36 @@ def load(path: str | os.PathLike[str]) -> Any:
             for name in json.loads(listing.read_text("utf-8")):
                 if not (path / name).exists():
                     raise ValueError(f"its part {name} is missing")
-        with xr.open_datatree(path, engine=engine) as stored:
-            is_ours = {"schema_version", "tileflow_version"} <= stored.attrs.keys()
-            result = _unescaped(stored.load()) if is_ours else None
-    if result is None:
-        raise TileflowError(f"{path} is not a tileflow result")
-    schema = result.attrs["schema_version"]
-    if schema != SCHEMA_VERSION:
+        with _lock_for(path), xr.open_datatree(path, engine=engine) as stored:
+            if {"schema_version", "tileflow_version"} <= stored.attrs.keys():
+                return _unescaped(stored.load())
+    raise TileflowError(f"{path} is not a tileflow result")
+
+
+def _check_version(path: Path, attrs: Mapping[Any, Any]) -> None:
+    if not migrations.is_readable(attrs["schema_version"]):
         raise TileflowError(
-            f"{path} has schema version {schema}, and this tileflow reads up to {SCHEMA_VERSION}; "
-            f"upgrade to tileflow {result.attrs['tileflow_version']}"
+            f"{path} has schema version {attrs['schema_version']}, and this tileflow reads up to "
+            f"{migrations.schema_version()}; upgrade to tileflow {attrs['tileflow_version']}"
         )
-    sweep = result.to_dataset() if points.is_sweep(result) else None
-    if missing := lacking(result) if sweep is None else points.lacking(sweep):
+
+
+def _check_whole(path: Path, missing: list[str]) -> None:
+    if missing:
         raise TileflowError(f"{path} is damaged: it has no {missing[0]}")
-    if sweep is None:
-        return result
-    journal = read_journal(path)
-    return points.assemble(sweep, points.records_of(sweep) | journal) if journal else sweep
 
 
-def journal_of(store: Path) -> Path:
-    """The file in which a sweep notes each point at once, as a line of JSON."""
-    return store.with_name(f"{store.name}.points")
-
-
-def write_journal(store: Path, records: Mapping[str, points.Record]) -> None:
-    """Append. Each line is led by a line end, in case the last write was cut short."""
+@contextmanager
+def _upgrading(path: Path) -> Iterator[None]:
+    """A migration may take for granted every part that its version had."""
     try:
-        with journal_of(store).open("a", encoding="utf-8") as file:
-            file.writelines(f"\n{json.dumps({key: record})}" for key, record in records.items())
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise TileflowError(f"cannot write {journal_of(store)}: {cause(error)}") from None
+        yield
+    except KeyError as error:
+        raise TileflowError(f"{path} is damaged: it has no {error.args[0]}") from None
 
 
-def read_journal(store: Path) -> dict[str, points.Record]:
-    records: dict[str, points.Record] = {}
-    with suppress(FileNotFoundError):
-        for line in journal_of(store).read_bytes().splitlines():
-            with suppress(ValueError, TypeError):  # that point is computed again
-                records |= json.loads(line)
-    return records
+def _lock_for(path: Path) -> AbstractContextManager[Any]:
+    return NETCDF_LOCK if _engine(path) == "netcdf4" else nullcontext()
 
 
 def _engine(path: Path) -> str:

@@ -10,8 +10,9 @@ import xxhash
 
 from tileflow.errors import OutOfTileMemory, TileflowError
 from tileflow.plan.totals import PHASES
+from tileflow.results.migrations import stamp
 from tileflow.results.profiles import unknown_cycles
-from tileflow.results.trees import STAMP
+from tileflow.results.scaling import scaling, scaling_dims
 
 Record = dict[str, Any]  # of numbers and text, by variable
 DONE, MISFIT, FAILED, PENDING = "done", "does not fit", "failed", "pending"
@@ -100,7 +101,7 @@ def frame(
     columns |= {"weak_size": np.array(sizes)} if sizes else {}
     shape = [len(labels) for labels in coords.values()]
     variables = {name: ([*coords], column.reshape(shape)) for name, column in columns.items()}
-    return xr.Dataset(variables, coords, STAMP | {"sweep": json.dumps(study)})
+    return xr.Dataset(variables, coords, stamp() | {"sweep": json.dumps(study)})
 
 
 def is_sweep(result: xr.Dataset | xr.DataTree) -> bool:
@@ -135,29 +136,20 @@ def assemble(frame: xr.Dataset, records: Mapping[str, Record]) -> xr.Dataset:
         variables[name] = dims, texts.reshape(shape)
     sweep = xr.Dataset(variables, {**sweep.coords, "phase": list(PHASES)}).assign(sweep)
     sweep["fits"] = sweep["status"] == DONE
-    return sweep.assign(_scaling(sweep, study)).assign_attrs(frame.attrs)
+    return _with_scaling(sweep.assign_attrs(frame.attrs))
 
 
-def _scaling(sweep: xr.Dataset, study: Mapping[str, Any]) -> dict[str, xr.DataArray]:
-    """The baseline is the smallest machine that fits, of those that the user's choice leaves."""
-    if not (dims := [*dict.fromkeys([*study["machine_dims"], *study["baseline"]])]):
-        return {}
-    tiles = sweep["total_tiles"].where(sweep["fits"])
-    rate, candidates = sweep.get("weak_size", 1) / sweep["seconds"], tiles
-    for dim, label in study["baseline"].items():
-        candidates = candidates.where(sweep[dim] == label)
-    smallest = candidates.fillna(np.inf).min(dims)
-    base = rate.where(candidates == smallest, 0).max(dims)
-    speedup, smallest = rate / base.where(base > 0), smallest.where(base > 0)
-    derived = {
-        "speedup": (speedup, "1", "speed-up"),
-        "efficiency": (speedup * smallest / tiles, "1", "speed-up for each tile added"),
-        "baseline_tiles": (smallest, "tiles", "tiles of the baseline"),
-    }
-    return {
-        name: array.drop_attrs(deep=False).assign_attrs(units=units, long_name=meaning)
-        for name, (array, units, meaning) in derived.items()
-    }
+def brought_up_to_date(sweep: xr.Dataset, journal: dict[str, Record]) -> xr.Dataset:
+    """A stored sweep with the points of its journal, and the speed-ups that they allow."""
+    if journal:
+        return assemble(sweep, records_of(sweep) | journal)
+    # Release 0.1.0 stored speed-ups against a stand-in while the baseline was pending.
+    has_its_dims = {*scaling_dims(study_of(sweep))} <= {*sweep.dims}
+    return _with_scaling(sweep) if has_its_dims and (sweep["status"] == PENDING).any() else sweep
+
+
+def _with_scaling(sweep: xr.Dataset) -> xr.Dataset:
+    return sweep.assign(scaling(sweep, study_of(sweep), sweep["status"] == PENDING))
 
 
 def records_of(sweep: xr.Dataset) -> dict[str, Record]:

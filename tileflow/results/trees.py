@@ -9,11 +9,8 @@ import xarray as xr
 
 from tileflow.errors import TileflowError
 from tileflow.plan.schedules import Schedule
+from tileflow.results.migrations import stamp
 from tileflow.results.profiles import SCHEMA
-from tileflow.versions import __version__
-
-SCHEMA_VERSION = 1
-STAMP: dict[str, Any] = {"schema_version": SCHEMA_VERSION, "tileflow_version": __version__}
 
 
 def blank_outputs(schedule: Schedule) -> xr.Dataset:
@@ -51,7 +48,7 @@ def run_tree(
 ) -> xr.DataTree:
     """Each of `records` becomes a JSON attribute, since netCDF has no nested ones."""
     records["target"] = dataclasses.asdict(schedule.target)
-    attrs = STAMP | {"dask_tasks": dask_tasks}
+    attrs = stamp() | {"dask_tasks": dask_tasks}
     attrs |= {name: json.dumps(record, default=str) for name, record in records.items()}
     groups = {"/": xr.Dataset(attrs=attrs), "outputs": outputs, "profile": profile}
     return widen_for_netcdf(xr.DataTree.from_dict(groups))

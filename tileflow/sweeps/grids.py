@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tileflow import targets
 from tileflow.errors import TileflowError, unknown
 from tileflow.results.points import RESERVED
+from tileflow.results.scaling import tiles_asked_for
 from tileflow.sweeps.cases import Cases, read_cases
 from tileflow.sweeps.subjects import Subject
 from tileflow.workloads import plain
@@ -66,7 +66,8 @@ class Grid:
             raise TileflowError(f"to scale {name} weakly, give its size on the smallest machine")
         if not self.machine_dims:
             raise TileflowError("weak scaling needs a list of tiles or of ipus")
-        tiles = np.reshape([*map(_tiles, self.points)], [*map(len, self.coords.values())])
+        shape = [len(labels) for labels in self.coords.values()]
+        tiles = np.reshape([tiles_asked_for(point) for point in self.points], shape)
         axes = tuple(k for k, dim in enumerate(self.coords) if dim in self.machine_dims)
         growth = tiles / tiles.min(axis=axes, keepdims=True)
         for point, factor in zip(self.points, growth.ravel().tolist(), strict=True):
@@ -101,14 +102,6 @@ class Grid:
                 self._subject.value(name, value)
                 return False
         return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
-
-
-def _tiles(point: Mapping[str, Any]) -> int:
-    built = targets.target(point.get("target") or "gc200")
-    return math.prod(
-        point.get(name) or point.get(f"target.{name}") or getattr(built, name)
-        for name in ("ipus", "tiles")
-    )
 
 
 def _label(value: Any) -> Any:

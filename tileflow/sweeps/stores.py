@@ -12,7 +12,7 @@ from typing import Self
 import xarray as xr
 
 from tileflow.errors import TileflowError
-from tileflow.results import files, points
+from tileflow.results import files, journals, points
 from tileflow.results.points import FAILED, Record
 
 SAVING_SHARE = 0.1  # of the time, at most
@@ -29,7 +29,7 @@ class Store:
                 if not isinstance(earlier := files.load(self._path), xr.Dataset):
                     raise TileflowError(f"{path} holds a run, not a sweep; choose another name")
                 self._records = points.records_of(earlier)
-            self._journalled = files.read_journal(self._path)
+            self._journalled = journals.read_journal(self._path)
             self._records |= self._journalled
 
     def __enter__(self) -> Self:
@@ -41,13 +41,13 @@ class Store:
             self._save()
             done = {key for key in self._records if self.has(key)}
             if done <= set(self._frame["key"].values.flat):
-                files.journal_of(self._path).unlink()
+                journals.journal_of(self._path).unlink()
 
     def open(self) -> None:
         """Start to replace what the store held. Its points stay, in the journal."""
         if self._path and not self._is_open:
             fresh = {k: v for k, v in self._records.items() if k not in self._journalled}
-            files.write_journal(self._path, fresh)
+            journals.write_journal(self._path, fresh)
             self._is_open = True
             self._save()
 
@@ -57,7 +57,7 @@ class Store:
     def add(self, key: str, record: Record) -> None:
         self._records[key] = record
         if self._path:
-            files.write_journal(self._path, {key: record})
+            journals.write_journal(self._path, {key: record})
             if time.monotonic() > self._next_save:
                 self._save()
 

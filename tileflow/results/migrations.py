@@ -1,0 +1,86 @@
+"""The schema's versions, and how a result of an earlier one is brought up to date as it loads.
+
+To change what a run or a sweep stores, write a function that gives an older result the same
+change, and append it to `MIGRATIONS`. That raises the schema's version. For example:
+
+    def _add_scopes(profile: xr.Dataset) -> xr.Dataset:
+        return profile.assign_coords(scope=("step", [""] * profile.sizes["step"]))
+
+    MIGRATIONS = [Migration(profile=_add_scopes)]
+
+A migration spells out its names and labels, since the schema's constants will move on. What an
+older release did not record is NaN or empty text, unless it is known to have been zero.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeVar
+
+import xarray as xr
+
+from tileflow.versions import __version__
+
+T = TypeVar("T")
+
+
+def _unchanged(part: T) -> T:
+    return part
+
+
+@dataclass(frozen=True)
+class Migration:
+    """The step from one version to the next: a function for each part of a result that changed."""
+
+    # A run's profile.
+    profile: Callable[[xr.Dataset], xr.Dataset] = _unchanged
+    # The whole run, after its profile. This is for its attributes and its outputs.
+    run: Callable[[xr.DataTree], xr.DataTree] = _unchanged
+    # A sweep, finished or not.
+    sweep: Callable[[xr.Dataset], xr.Dataset] = _unchanged
+    # One point in a sweep's journal. A variable that it lacks reads as NaN with no help.
+    record: Callable[[dict[str, Any]], dict[str, Any]] = _unchanged
+
+
+# The first leads from version 1 to version 2, and so on.
+MIGRATIONS: list[Migration] = []
+
+
+def schema_version() -> int:
+    """The version that this tileflow writes."""
+    return 1 + len(MIGRATIONS)
+
+
+def stamp() -> dict[str, Any]:
+    """The attributes that mark a new result as ours."""
+    return {"schema_version": schema_version(), "tileflow_version": __version__}
+
+
+def is_readable(version: object) -> bool:
+    return isinstance(version, Integral) and 1 <= int(version) <= schema_version()
+
+
+def upgrade_run(run: xr.DataTree) -> xr.DataTree:
+    """The run in today's schema. Its `tileflow_version` stays that of the release that made it."""
+    for migration in _since(run.attrs["schema_version"]):
+        profile = run.children["profile"].to_dataset()
+        run["profile"] = xr.DataTree(migration.profile(profile))
+        run = migration.run(run)
+    run.attrs["schema_version"] = schema_version()
+    return run
+
+
+def upgrade_sweep(sweep: xr.Dataset) -> xr.Dataset:
+    for migration in _since(sweep.attrs["schema_version"]):
+        sweep = migration.sweep(sweep)
+    return sweep.assign_attrs(schema_version=schema_version())
+
+
+def upgrade_record(record: dict[str, Any], version: int) -> dict[str, Any]:
+    for migration in _since(version):
+        record = migration.record(record)
+    return record
+
+
+def _since(version: int) -> list[Migration]:
+    return MIGRATIONS[version - 1 :]
