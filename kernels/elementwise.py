@@ -141,5 +141,5 @@ def _fill(vertices: Vertices) -> None:
             region[...] = value
 
 
-ELEMENTWISE = Codelet("Elementwise", compute, _cost, writes=("out",))
-FILL = Codelet("Fill", _fill, _cost, writes=("out",))
+ELEMENTWISE = Codelet("Elementwise", compute, _cost, writes=("out",), reference=compute_numpy)
+FILL = Codelet("Fill", _fill, _cost, writes=("out",), reference=_fill)

@@ -227,6 +227,8 @@ def _launch_cost(*slots: int) -> Any:
 
 
 # PopLibs' SetSeed takes 27 slots. Moving a generator's four words is estimated at 12.
-DROPOUT = Codelet("Dropout", compute, _cost, writes=("out",))
-SET_SEED = Codelet("SetSeed", _set_seed, _launch_cost(12, 27), writes=("saved",))
-RESTORE_SEED = Codelet("RestoreSeed", _restore_seed, _launch_cost(12))
+DROPOUT = Codelet("Dropout", compute, _cost, writes=("out",), reference=compute_numpy)
+SET_SEED = Codelet(
+    "SetSeed", _set_seed, _launch_cost(12, 27), writes=("saved",), reference=_set_seed
+)
+RESTORE_SEED = Codelet("RestoreSeed", _restore_seed, _launch_cost(12), reference=_restore_seed)

@@ -176,4 +176,4 @@ def _cost(vertices: Vertices) -> Cost:
     )
 
 
-SUM = Codelet("Sum", compute, _cost, writes=("out",))
+SUM = Codelet("Sum", compute, _cost, writes=("out",), reference=compute_numpy)

@@ -213,4 +213,4 @@ def _cost(vertices: Vertices) -> Cost:
     )
 
 
-SCALED_ADD = Codelet("ScaledAdd", compute, _cost, updates=("x",))
+SCALED_ADD = Codelet("ScaledAdd", compute, _cost, updates=("x",), reference=compute_numpy)

@@ -161,4 +161,4 @@ def _loss_cost(vertices: Vertices) -> Cost:
     return Cost((40 + turns)[:, None], busy_workers=np.count_nonzero(turns, axis=1))
 
 
-LOSS = Codelet("SumOfSquares", _loss, _loss_cost, updates=("losses",))
+LOSS = Codelet("SumOfSquares", _loss, _loss_cost, updates=("losses",), reference=_loss)

@@ -145,4 +145,4 @@ def _cost(vertices: Vertices) -> Cost:
     )
 
 
-TRANSPOSE = Codelet("BlockTranspose", compute, _cost, writes=("out",))
+TRANSPOSE = Codelet("BlockTranspose", compute, _cost, writes=("out",), reference=compute_numpy)

@@ -1,7 +1,6 @@
 """Assertions and small codelets that the tests share."""
 
 import json
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -97,7 +96,9 @@ def output_generators(g):
 
     tiles = np.arange(g.target.total_tiles)
     g.map_blocked(out := g.tensor("generators", (len(tiles), 24), "u4"), (len(tiles), 1))
-    codelet = tfl.Codelet("read", read, lambda v: tfl.Cost(np.ones((1, 1, 6))), writes=("out",))
+    codelet = tfl.Codelet(
+        "read", read, lambda v: tfl.Cost(np.ones((1, 1, 6))), writes=("out",), reference=read
+    )
     with g.compute_set("read generators") as step:
         step.add(codelet, tiles, out=out.boxes(tiles[:, None] * [1, 0], [1, 24]))
     g.output("generators", out)
@@ -119,16 +120,24 @@ def draws(g):
     return counts
 
 
+def swap_in_references(plan):
+    """Make a plan run each codelet's NumPy reference in place of its fast form."""
+    swapped = 0
+    for step in plan._schedule.steps:
+        for k, call in enumerate(step.calls):
+            codelet = call.codelet
+            assert codelet.reference is not None, f"{codelet.name} has no reference"
+            swapped += codelet.reference is not codelet.compute
+            step.calls[k] = replace(call, codelet=replace(codelet, compute=codelet.reference))
+    assert swapped, "no codelet has a reference that differs from its fast form"
+
+
 def assert_forms_agree(g):
     """The SIMD and NumPy forms must give the same outputs, exception flags and generators."""
     output_generators(g)
     plan = g.plan()
     fast = plan.run("sync", tiles_per_task=2)
-    for step in plan._schedule.steps:
-        for k, call in enumerate(step.calls):
-            if call.codelet.compute.__name__ == "compute":
-                form = sys.modules[call.codelet.compute.__module__].compute_numpy
-                step.calls[k] = replace(call, codelet=replace(call.codelet, compute=form))
+    swap_in_references(plan)
     plain = plan.run("sync", tiles_per_task=3)
     assert_run(fast, **{name: array.values for name, array in plain["outputs"].data_vars.items()})
     xr.testing.assert_identical(fast["profile"], plain["profile"])

@@ -198,4 +198,4 @@ def _cost(vertices: Vertices) -> Cost:
     )
 
 
-VMAC = Codelet("VerticalMac", compute, _cost, writes=("out",))
+VMAC = Codelet("VerticalMac", compute, _cost, writes=("out",), reference=compute_numpy)

@@ -129,4 +129,6 @@ def _cost(vertices: Vertices) -> Cost:
 def codelet(variant: Variant, first_slice: bool) -> Codelet:
     name, form = ("AmpGradW", amp) if variant.amp else ("GradW", vector)
     role = {"writes" if first_slice else "updates": ("r",)}
-    return Codelet(name, form.compute, _cost, gathers=("q", "s"), **role)
+    return Codelet(
+        name, form.compute, _cost, gathers=("q", "s"), reference=form.compute_numpy, **role
+    )

@@ -186,5 +186,5 @@ def _cost(vertices: Vertices) -> Cost:
     )
 
 
-DENSE = Codelet("ConvPartial1x1", compute, _cost, writes=("out",))
-MORE = Codelet("ConvPartial1x1", compute, _cost, updates=("out",))
+DENSE = Codelet("ConvPartial1x1", compute, _cost, writes=("out",), reference=compute_numpy)
+MORE = Codelet("ConvPartial1x1", compute, _cost, updates=("out",), reference=compute_numpy)

@@ -74,4 +74,4 @@ def _cost(vertices: Vertices) -> Cost:
     )
 
 
-STATIC = Codelet("StaticBlockMatMul", compute, _cost, writes=("out",))
+STATIC = Codelet("StaticBlockMatMul", compute, _cost, writes=("out",), reference=compute_numpy)

@@ -69,7 +69,7 @@ def _turn_cost(vertices: Vertices) -> Cost:
     return Cost(slots[:, None], busy_workers=np.count_nonzero(pieces, axis=1))
 
 
-TURN = Codelet("Turn", _turn, _turn_cost, writes=("out",))
+TURN = Codelet("Turn", _turn, _turn_cost, writes=("out",), reference=_turn)
 
 
 def summed(

@@ -117,6 +117,7 @@ def test_simd_form_equals_numpy_form(method, modes, block, types, target):
         rng.integers(1, 3 * block, 2),
     )
     inputs = layer(rows, cols, batch, 0.7, modes["seed"], block)
+    inputs["mask"][0, 0] = True  # or else no codelet might run
     inputs |= {name: special_values(rng, inputs[name].shape, types[0]) for name in "qs"}
     options = {"block": block, "dtype": types[0], "partials": types[1], "target": target}
     if batch > (16 if method == "amp" else 1):

@@ -73,6 +73,7 @@ def test_simd_spmm_agrees_with_numpy(modes, types, machine, block):
     rng, g = np.random.default_rng(modes["seed"]), graph(**modes, machine=machine)
     (batch, rows, cols), back = rng.integers(1, 3 * block, 3), bool(rng.integers(2))
     mask = rng.random((-(-rows // block), -(-cols // block))) < 0.7
+    mask[0, 0] = True  # or else no codelet might run
     w = g.input("w", special_values(rng, (mask.sum(), block, block), types[0]))
     s = g.input("s", special_values(rng, (batch, rows if back else cols), types[0]))
     options = {"transposed": back, "width": cols if back else rows, "partials": types[1]}

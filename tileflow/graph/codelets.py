@@ -97,6 +97,9 @@ class Codelet:
     updates: tuple[str, ...] = ()  # read, then written in place
     # Fields whose regions must lie side by side on the tile, which costs a copy of local ones too.
     gathers: tuple[str, ...] = ()
+    # The same arithmetic in plain NumPy. It is the specification that tests hold `compute` to, and
+    # a run never calls it. A codelet whose `compute` is already that plain names it here too.
+    reference: Callable[[Vertices], Cost | None] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for role in "writes", "updates", "gathers":
