@@ -8,6 +8,7 @@ dependencies:
   - dask-core>=2025.4
   - distributed>=2025.4
   - lazy-loader>=0.4
+  - locket>=1.0
   - matplotlib-base>=3.10
   - netcdf4>=1.7
   - numba>=0.61

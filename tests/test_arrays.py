@@ -1,7 +1,9 @@
 import json
+import os
 import pickle
 import struct
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,6 +11,7 @@ import zarr
 from safetensors.numpy import save_file
 
 import tileflow as tfl
+from tileflow.arrays import read_inputs
 
 X, Y = np.arange(6, dtype="f4").reshape(2, 3), np.ones((2, 3), "f4")
 DATASET = xr.Dataset({"X": (("i", "j"), X), "y": (("i", "j"), Y)}, {"j": [7, 8, 9]})
@@ -77,3 +80,54 @@ def test_nothing_is_unpickled(tmp_path):
             tfl.run("dropout", name)
     with pytest.raises(tfl.TileflowError, match="pickle"):
         tfl.load("x.zarr")
+
+
+def read(name):
+    return read_inputs(name, ["x"])["x"]
+
+
+@pytest.mark.parametrize("unlimited", [[], ["i"]])
+@pytest.mark.parametrize("form", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+def test_a_classic_netcdf_file_is_read_whole_or_not_at_all(tmp_path, form, unlimited):
+    with netCDF4.Dataset("whole.nc", "w", format=f"NETCDF3_{form}") as file:
+        file.createDimension("i", None if unlimited else 3)
+        file.createVariable("i", "i2", ["i"])[:] = [7, 8, 9]
+        file.createVariable("x", "f4", ["i"])[:] = [1, 2, 0]
+    assert read("whole.nc").values.tolist() == [1, 2, 0]
+    whole = (tmp_path / "whole.nc").read_bytes()
+    for length in range(len(whole)):
+        (tmp_path / "cut.nc").write_bytes(whole[:length])
+        with pytest.raises(tfl.TileflowError, match="cannot read"):
+            read("cut.nc")
+
+
+def test_a_large_netcdf_file_that_lacks_its_second_half(tmp_path):
+    xr.Dataset({"x": ("i", np.ones(10**5))}).to_netcdf("a.nc", format="NETCDF3_64BIT")
+    os.truncate("a.nc", 400_000)
+    with pytest.raises(tfl.TileflowError, match="cut short"):
+        read("a.nc")
+
+
+def write_with_zarr(dtype):
+    group = zarr.open_group("a.zarr", mode="w", zarr_format=2)
+    for name, values in {"x": [0, 5, 0], "i": [0, 1, 2]}.items():
+        array = group.create_array(name, shape=(3,), chunks=(1,), dtype=dtype)
+        array[:] = values
+        array.attrs["_ARRAY_DIMENSIONS"] = ["i"]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
+def test_zarrs_default_fill_value_marks_nothing_as_missing(dtype):
+    write_with_zarr(dtype)
+    x = read("a.zarr")
+    assert (x.values.tolist(), x.i.values.tolist(), x.dtype) == ([0, 5, 0], [0, 1, 2], dtype)
+
+
+@pytest.mark.parametrize(
+    "encoding", [{"_FillValue": -99}, {"_FillValue": 0, "scale_factor": 0.5, "dtype": "i2"}]
+)
+def test_values_that_xarray_marked_as_missing_are_pointed_out(encoding):
+    data = xr.Dataset({"x": ("i", [1.5, np.nan])})
+    data.to_zarr("a.zarr", zarr_format=2, encoding={"x": encoding})
+    with pytest.warns(tfl.TileflowWarning, match="read as NaN"):
+        np.testing.assert_array_equal(read("a.zarr"), [1.5, np.nan])

@@ -213,13 +213,13 @@ def test_plot_and_trace(tileflow, tmp_path):
         assert (tmp_path / name).read_bytes().startswith(start)
     before = sorted(tmp_path.iterdir())
     for words, why in [
-        ("plot a.nc --out a.nc", "must end in one of"),
+        ("plot a.nc --out b.nc", "must end in one of"),
         ("plot a.nc --out no/a.png", "cannot write"),
         ("plot a.nc --kind scaling --out x.png", "needs a sweep"),
         ("plot a.nc --kind timline --out x.png", "Did you mean 'timeline'"),
         ("plot a.nc s.nc --out x.png", "needs a run"),
         ("trace s.nc --out x.json", "needs a run"),
-        ("trace a.nc --out a.nc", "must end in .json"),
+        ("trace a.nc --out b.nc", "must end in .json"),
         ("trace a.nc --tiles 4 --out x.json", "from 0 to 3"),
     ]:
         run = tileflow(words)

@@ -82,3 +82,11 @@ def test_bad_toml(tmp_path, text, message):
 def test_bad_fields_are_named(fields):
     with pytest.raises(tfl.TileflowError, match=f"target.{next(iter(fields))} must be"):
         tfl.target("gc200", **fields)
+
+
+def test_a_file_may_spell_a_field_in_any_way_but_only_once(tmp_path):
+    (path := tmp_path / "mine.toml").write_text("Name = 'other'\nSync-Cycles = 7")
+    assert (tfl.target(path).name, tfl.target(path).sync_cycles) == ("other", 7)
+    path.write_text("tiles = 4\nTiles = 8")
+    with pytest.raises(tfl.TileflowError, match="sets tiles twice"):
+        tfl.target(path)

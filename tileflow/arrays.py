@@ -7,7 +7,7 @@ import threading
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +24,7 @@ Inputs = Mapping[str, Any] | Source | Sequence[Source] | None
 # xarray's own lock covers only some of the calls. Hold this from opening a file to closing it.
 NETCDF_LOCK = threading.RLock()
 
+_NETCDF_READ_AHEAD = 2**16  # bytes; the library reads a header in pieces that may pass its end
 _SAFETENSORS = {"F": "<f", "I": "<i", "U": "<u"}
 
 
@@ -68,6 +69,13 @@ def _sources(inputs: Inputs) -> list[tuple[str, Path]]:
     ]
 
 
+def input_files(inputs: Inputs) -> list[Path]:
+    """The files that the inputs are read from."""
+    if isinstance(inputs, Mapping):
+        return [Path(x) for x in inputs.values() if isinstance(x, str | os.PathLike)]
+    return [path for _, path in _sources(inputs)]
+
+
 def absolute(inputs: Inputs) -> list[str] | None:
     """Files, as they can be given again from any folder."""
     files = [(name, str(path.absolute())) for name, path in _sources(inputs)]
@@ -95,7 +103,13 @@ def _listed(names: list[str]) -> str:
 
 
 def _loaded(array: Any) -> Any:
-    return array.load() if isinstance(array, xr.DataArray) else np.asarray(array)
+    if not isinstance(array, xr.DataArray):
+        return np.asarray(array)
+    array, fill = array.load(), array.encoding.get("_FillValue")
+    if array.dtype.kind == "f" and fill is not None and not np.isnan(fill) and array.isnull().any():
+        message = f"{array.name} has the fill value {fill}, so values equal to that are read as NaN"
+        warnings.warn(message, TileflowWarning, stacklevel=2)
+    return array
 
 
 @contextmanager
@@ -103,12 +117,40 @@ def _opened(path: Path) -> Iterator[Mapping[Any, Any]]:
     path.stat()
     if path.suffix.lower() in (".nc", ".nc4", ".netcdf"):
         with NETCDF_LOCK, xr.open_dataset(path, engine="netcdf4", decode_times=False) as dataset:
+            _refuse_cut_netcdf3(path)
             yield dataset.data_vars
     elif path.suffix.lower() == ".zarr":
         yield _zarr(path)
     else:
         with path.open("rb") as file:
             yield parse(path, file)
+
+
+def _refuse_cut_netcdf3(path: Path) -> None:
+    """The library reads zeros past the end of a file in the classic formats.
+
+    So each variable's last value is read again from a copy that ends in other bytes. It differs,
+    or lies past those too, only if the file does not hold it.
+    """
+    import netCDF4  # slow
+
+    def last_values(**source: Any) -> list[bytes]:
+        with netCDF4.Dataset(path, **source) as dataset:
+            dataset.set_auto_maskandscale(False)
+            dataset.set_auto_chartostring(False)
+            variables = [x for x in dataset.variables.values() if x.size]
+            return [np.asarray(x[(-1,) * x.ndim]).tobytes() for x in variables]
+
+    with path.open("rb") as file:
+        if file.read(3) != b"CDF":
+            return
+        file.seek(0)
+        padded = bytearray(b"\x01") * (path.stat().st_size + _NETCDF_READ_AHEAD)
+        file.readinto(padded)
+    with suppress(OSError, RuntimeError):
+        if (values := last_values()) and values == last_values(memory=padded):
+            return
+    raise ValueError("it is cut short, or holds no values")
 
 
 def parse(path: Path, file: IO[bytes]) -> Mapping[str, Any]:
@@ -155,9 +197,23 @@ def _zarr(path: Path) -> Mapping[Any, Any]:
         "_ARRAY_DIMENSIONS" in x.attrs or getattr(x.metadata, "dimension_names", None) or not x.ndim
         for x in arrays.values()
     ):
-        dataset = xr.open_dataset(path, engine="zarr", consolidated=False, decode_times=False)
-        return dataset.data_vars
+        return _labelled_zarr(path, arrays).data_vars
     return arrays
+
+
+def _labelled_zarr(path: Path, arrays: Mapping[str, Any]) -> xr.Dataset:
+    """Format 2 has one fill value, which xarray takes as the mark of a missing value.
+
+    To the zarr library it is only what unwritten chunks hold, and it is zero by default. A zero
+    therefore stays a zero, except in integers that xarray packed with a scale.
+    """
+    dataset = xr.open_dataset(path, engine="zarr", consolidated=False, decode_cf=False)
+    for name, variable in dataset.variables.items():
+        is_packed = {"scale_factor", "add_offset"} & variable.attrs.keys()
+        is_ambiguous = "_FillValue" not in arrays[str(name)].attrs and not is_packed
+        if is_ambiguous and not variable.attrs.get("_FillValue"):
+            variable.attrs.pop("_FillValue", None)
+    return xr.decode_cf(dataset, decode_times=False)
 
 
 def refuse_pickles(store: Path) -> None:

@@ -53,11 +53,15 @@ def run(
 ) -> None:
     """Run a workload and print its summary. Exits with 2 on bad input, 3 if it does not fit."""
     from tileflow import workloads
+    from tileflow.arrays import input_files
     from tileflow.results import files, summaries
+    from tileflow.results.overwrites import files_named, refuse_overwriting
     from tileflow.runtime.schedulers import lasting
 
     with _reported():
+        given = _pairs(parameters or [])
         if out:
+            refuse_overwriting(out, [*input_files(input), *files_named(given.values())])
             files.check_writable(out)
             if files.holds_sweep(out):
                 raise TileflowError(f"{out} holds a sweep, not a run; choose another name")
@@ -65,7 +69,7 @@ def run(
             raise TileflowError(
                 "with --lazy the Dask workers write the outputs: add --out NAME.zarr"
             )
-        plan = workloads.build(workload, input or None, **_pairs(parameters or [])).plan()
+        plan = workloads.build(workload, input or None, **given).plan()
         with lasting(scheduler) if lazy and values and plan.fits else nullcontext(scheduler) as how:
             result = plan.run(how, values=values, tiles_per_task=tiles_per_task, lazy=lazy)
             typer.echo(summaries.summary(result))
@@ -139,8 +143,10 @@ def plot(
 
     matplotlib.use("agg")
     from tileflow.results import files, plots
+    from tileflow.results.overwrites import refuse_overwriting
 
     with _reported():
+        refuse_overwriting(out, results)
         figure = plots.picture([*map(files.load, results)], kind, variable)
         if out.suffix[1:].lower() not in (formats := figure.canvas.get_supported_filetypes()):
             raise TileflowError(f"{out} must end in one of: .{', .'.join(formats)}")
@@ -159,8 +165,10 @@ def trace(
     """Write a stored run's timeline for Perfetto."""
     from tileflow.parameters import convert
     from tileflow.results import files
+    from tileflow.results.overwrites import refuse_overwriting
 
     with _reported():
+        refuse_overwriting(out, [file])
         chosen = [convert("a tile", word, int) for word in tiles.split(",")] if tiles else None
         files.load(file).tileflow.trace(out, chosen)
 

@@ -34,18 +34,45 @@ class Range:
 
 
 class File(str):
-    """The name of a file, read at once, so that its `content` reaches any Dask worker."""
+    """The name of a file, read at once, so that its `content` reaches any Dask worker.
+
+    It may be written FILE:NAME, for one `member` of a file that holds several arrays.
+    """
 
     content: bytes
+    member: str
 
     @staticmethod
     def read(name: str | os.PathLike[str]) -> "File":
         file = File(name)
+        path, file.member = split_member(file)
         with reading(name):
-            if Path(name).stat().st_size > MAX_FILE_BYTES:
+            if path.stat().st_size > MAX_FILE_BYTES:
                 raise ValueError(f"it is past the limit of {MAX_FILE_BYTES:,} bytes")
-            file.content = Path(name).read_bytes()
+            file.content = path.read_bytes()
         return file
+
+    @property
+    def path(self) -> Path:
+        return Path(self.removesuffix(f":{self.member}") if self.member else self)
+
+
+def split_member(text: str) -> tuple[Path, str]:
+    """FILE:NAME as its two parts, and any other text as a path. Either part may hold colons."""
+    colons = [colon.start() for colon in re.finditer(":(?=.)", text)]
+    for end in [len(text), *reversed(colons)]:
+        if os.path.isfile(text[:end]):  # noqa: PTH113  # takes any text
+            return Path(text[:end]), text[end + 1 :]
+    return Path(text), ""
+
+
+def read_text(path: Path) -> str:
+    """A file that a person wrote, with or without a byte-order mark and with any line ends."""
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = 1 + error.object.count(b"\n", 0, error.start)
+        raise ValueError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
 
 
 Count = Annotated[int, Range(1, 2**31 - 1)]

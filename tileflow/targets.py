@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ import numpy as np
 from tileflow.errors import TileflowError, reading, unknown
 from tileflow.links import Links
 from tileflow.markup import table
-from tileflow.parameters import Range, convert
+from tileflow.parameters import Range, convert, read_text
 
 MAX_TILES = 2**20  # over all the chips
 
@@ -121,7 +122,7 @@ def target(machine: TargetLike = "gc200", /, **fields: Any) -> Target:
     A file, or a mapping, lists the fields that differ from its `base`, which defaults to gc200.
     """
     if isinstance(machine, Mapping):
-        changes = {str(key).lower(): value for key, value in machine.items()}
+        changes = _by_field(machine)
         base, sources = str(changes.pop("base", "gc200")), changes.pop("sources", None)
         machine = _built_in(base).replace(**changes)
         if isinstance(sources, Mapping):  # as a stored result has them
@@ -168,6 +169,17 @@ def _built_in(name: str) -> Target:
 
 def _read(path: Path) -> Target:
     with reading(f"the target {path}"):
-        if not (fields := tomllib.loads(path.read_text("utf-8-sig"))):
+        if not (fields := tomllib.loads(read_text(path))):
             raise ValueError("it sets no field")
-        return target({"name": path.stem} | fields)
+        return target({"name": path.stem} | _by_field(fields))
+
+
+def _by_field(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys as fields are spelt. Two that differ only in their spelling are refused."""
+    fields: dict[str, Any] = {}
+    for key, value in entries.items():
+        name = re.sub(r"[-\s]+", "_", str(key).strip().lower())
+        if name in fields:
+            raise TileflowError(f"the target sets {name} twice")
+        fields[name] = value
+    return fields

@@ -61,6 +61,7 @@ class Workload:
         self._inputs = [p.name for p in signature if p.name not in self._own]
         self.kinds = {p.name: p.annotation for p in signature if p.name in self._own} | SETTINGS
         self.kinds["parallel"] = SETTINGS["parallel"] | Literal["auto"]
+        self.names = [*self.kinds, "target", "ipus", "tiles"]
         self.defaults = self._own | Graph.__init__.__kwdefaults__ | {"target": "gc200"}  # type: ignore[operator]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,8 +73,7 @@ class Workload:
             return name
         if name in targets.FIELDS:
             raise TileflowError(f"{name} is a field of the machine: write target.{name}")
-        known = [*self.kinds, "target", "ipus", "tiles", "target.FIELD"]
-        raise unknown(f"{self.name} parameter", name, known)
+        raise unknown(f"{self.name} parameter", name, [*self.names, "target.FIELD"])
 
     def value(self, name: str, value: Any) -> Any:
         """As its type. None stands for the default."""

@@ -1,9 +1,11 @@
+import bz2
 import gzip
 
 import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from safetensors.numpy import save_file
 
 import tileflow as tfl
 
@@ -35,6 +37,14 @@ def written(path, content):
         ("A.MTX", lambda path: written(path, "\ufeff\n" + MTX.upper().replace("\n", " \r\n\r\n"))),
         ("a.mtx", lambda path: written(path, MTX.lower().replace(" ", "\t").strip())),
         ("a.mtx.gz", lambda path: written(path, gzip.compress(MTX.encode()))),
+        ("a.mtx.bz2", lambda path: written(path, bz2.compress(MTX.encode()))),
+        (
+            "a.mtx",
+            lambda path: written(path, MTX.replace("note", "n\xf6te\x85 1").encode("latin-1")),
+        ),
+        ("a.mtx", lambda path: written(path, MTX.replace("2.5", "Infinity"))),
+        ("a.mtx", lambda path: written(path, MTX.replace("2.5", "+2.5E+00").replace("\n", "\r"))),
+        ("a.mtx", lambda path: written(path, MTX.replace("real", "integer").replace("2.5", "0.5"))),
         ("a.mtx", lambda path: scipy.io.mmwrite(path, DENSE)),
         ("a.npz", lambda path: scipy.sparse.save_npz(path, scipy.sparse.csc_array(DENSE))),
         (
@@ -53,7 +63,12 @@ def test_every_format_gives_the_same_blocks(tmp_path, name, write):
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("p.mtx", PATTERN), ("p.smtx", "3, 2, 2\n0 1 1 2 \n1 0 \n")]
+    ("name", "text"),
+    [
+        ("p.mtx", PATTERN),
+        ("p.smtx", "% a\n3 2 2\n# b\n0 1 1 2\n1 0"),
+        ("p.smtx", "3, 2, 2\n0 1 1 2 \n1 0 \n"),
+    ],
 )
 def test_the_level_is_asked_for_unless_the_sizes_tell(tmp_path, name, text):
     path = written(tmp_path / name, text)
@@ -81,7 +96,15 @@ def test_weights_are_pruned_by_the_norms_of_their_blocks(tmp_path):
     ("name", "text", "why"),
     [
         ("a.mtx", MTX.replace("2.5", "0,5"), "one is '1 1 0,5'"),
-        ("a.mtx", MTX.replace("40 17", "41 17"), "out of bounds"),
+        ("a.mtx", MTX.replace("40 17", "41 17"), "Line 5: .*out of bounds"),
+        ("a.mtx", "\n" + MTX.replace("40 17", "% b\n\n41 17"), "Line 8: .*out of bounds"),
+        ("a.mtx", MTX.replace("2.5", "0.0.5"), "Line 4: an entry"),
+        ("a.mtx", MTX.replace("1 1 2.5", "1 1.0 2.5"), "Line 4: an entry"),
+        ("a.mtx", "%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "announces 3"),
+        ("a.mtx", MTX.partition("\n")[2], "Line 1: it should be a banner"),
+        ("a.mtx", MTX.encode("utf-16"), "save it as UTF-8"),
+        ("a.smtx", "% a\n3, 2, 2\n0 1 x 2\n1 0\n", "Line 3: 'x' should be a whole number"),
+        ("a.smtx", "3, 2, 2\n0 2 1 2\n1 0\n", "Line 2: it should be 4 offsets"),
         ("a.mtx", MTX.replace("40 3", "40 3000000000"), "announces 3,000,000,000"),
         ("a.mtx", MTX.replace("40 40", "4000000000 4000000000"), "past the limit"),
         ("a.mtx", MTX[:-7], "cannot read"),
@@ -94,6 +117,20 @@ def test_weights_are_pruned_by_the_norms_of_their_blocks(tmp_path):
 def test_damage_is_named(tmp_path, name, text, why):
     with pytest.raises(tfl.TileflowError, match=why):
         blocks(written(tmp_path / name, text), level="element")
+
+
+@pytest.mark.parametrize("name", ["at 12:00.safetensors", "model.npz"])
+def test_one_tensor_of_a_checkpoint(tmp_path, name):
+    path, tensors = tmp_path / name, {"up/kernel:0": DENSE, "down.weight": np.diag([1.0, 2])}
+    np.savez(path, **tensors) if name.endswith("npz") else save_file(tensors, path)
+    assert blocks(f"{path}:up/kernel:0") == [(0, 0), (1, 2), (2, 1)]
+    assert blocks(f"{path}:Down.Weight") == [(0, 0)]
+    for wrong in path, f"{path}:down":
+        with pytest.raises(tfl.TileflowError, match=r":NAME, from down\.weight, up/kernel:0"):
+            blocks(wrong)
+    study = tfl.sweep("gradw", pattern=[f"{path}:{name}" for name in tensors], batch=1, tiles=1)
+    assert study.flops.values.tolist() == [2 * 3 * 256, 2 * 256]
+    assert tfl.rerun(study.isel(pattern=1), values=False)["profile/flops"] == 2 * 256
 
 
 def test_a_sweep_carries_the_file_to_its_workers(tmp_path, client):

@@ -260,3 +260,24 @@ def test_inputs_that_the_cluster_holds(client):
         assert tfl.sweep(
             "dropout", {"x": x}, tiles=[2, 4], values=True, scheduler=client
         ).fits.all()
+
+
+def test_a_store_takes_one_sweep_at_a_time(store):
+    (link := store.with_stem("link")).symlink_to(store)
+    process = start(store, "sync")
+    try:
+        for name in store, link:
+            with pytest.raises(tfl.TileflowError, match="another sweep is writing"):
+                tfl.sweep("dropout", tiles=[9], store=name)
+    finally:
+        (store.parent / "go").touch()
+    assert process.wait(60) == 0 and tfl.load(store).fits.sum() == 6
+
+
+def test_a_second_sweep_in_the_same_process_is_refused_too(store):
+    def second(_):
+        with pytest.raises(tfl.TileflowError, match="another sweep is writing"):
+            tfl.sweep("dropout", tiles=[9], store=store)
+
+    assert tfl.sweep("dropout", tiles=[1], store=store, progress=second).fits
+    assert computed("dropout", tiles=[1, 9], store=store) == 1

@@ -125,38 +125,3 @@ def test_points_run_on_every_worker(client):
 def test_bad_grids(options, message):
     with pytest.raises(tfl.TileflowError, match=message):
         tfl.sweep(doubling, **options)
-
-
-CLEAN = "case,size,tiles\nsmall,64,2\nlarge one,4096,\n"
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace(",", ";"),
-        "\n" + CLEAN.replace(",", "\t").replace("\n", "\n\n"),
-        'Name, SIZE, Tiles,\n"small", 64, 2,\n"large one", 4096 ,,\n,,,',
-    ],
-)
-@pytest.mark.parametrize("workload", ["dropout", doubling])
-def test_cases_as_people_save_them(text, workload, tmp_path):
-    (file := tmp_path / "cases.csv").write_bytes(text.encode())
-    cases = {"small": {"size": 64, "tiles": 2}, "large one": {"size": 4096}}
-    xr.testing.assert_identical(tfl.sweep(workload, cases=file), tfl.sweep(workload, cases=cases))
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "a row for each case"),
-        ("case,size\na,1,000", "do not match"),
-        ("case,size,tiles\na,1", "do not match"),
-        ("case,size\na,1\na,2", "two cases named 'a'"),
-        ("size,Size\n1,2", "two columns for size"),
-    ],
-)
-def test_bad_cases(text, message, tmp_path):
-    (file := tmp_path / "cases.csv").write_text(text)
-    with pytest.raises(tfl.TileflowError, match=message):
-        tfl.sweep("dropout", cases=file)

@@ -12,7 +12,6 @@ import site
 import sys
 import sysconfig
 from functools import cached_property, partial
-from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -20,6 +19,7 @@ import numpy as np
 import xxhash
 from numba.extending import is_jitted
 
+from tileflow.parameters import split_member
 from tileflow.versions import SOURCE
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -33,8 +33,11 @@ def digest(*things: Any) -> str:
 
 def file_digest(value: Any) -> str | None:
     """Of the file that a parameter names, if it names one."""
-    named = isinstance(value, str) and os.path.isfile(value)  # noqa: PTH113  # takes any text
-    return xxhash.xxh128_hexdigest(Path(value).read_bytes()) if named else None
+    if not isinstance(value, str):
+        return None
+    path, _ = split_member(value)
+    is_file = os.path.isfile(path)  # noqa: PTH113  # takes any text
+    return xxhash.xxh128_hexdigest(path.read_bytes()) if is_file else None
 
 
 class _Sink:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tileflow.errors import TileflowError, unknown
+from tileflow.results.overwrites import files_named
 from tileflow.results.points import RESERVED
 from tileflow.results.scaling import tiles_asked_for
-from tileflow.sweeps.cases import Cases, read_cases
+from tileflow.sweeps.cases import MAX_POINTS, Cases, read_cases
 from tileflow.sweeps.subjects import Subject
 from tileflow.workloads import plain
 
-MAX_POINTS = 100_000
 _SIZES = {"tiles", "ipus", "target.tiles", "target.ipus"}  # what a scaling study varies
 
 
@@ -24,7 +24,7 @@ class Grid:
     """A dimension for the cases, and one for each parameter that is given as a list."""
 
     def __init__(self, subject: Subject, parameters: Mapping[str, Any], cases: Cases) -> None:
-        self._subject, table, fixed = subject, read_cases(cases), {}
+        self._subject, table, fixed = subject, read_cases(cases, subject), {}
         lists = {}
         for name, value in self._spelt(parameters).items():
             if self._is_list(name, value):
@@ -36,6 +36,11 @@ class Grid:
                 f"the sweep has {count:,} points, and the limit is {MAX_POINTS:,}; list fewer "
                 "values, or name the combinations that matter as cases"
             )
+
+        given = [cases, *parameters.values()]
+        given += [value for listed in lists.values() for value in listed]
+        given += [value for case in table.values() for value in case.values()]
+        self.files = files_named(given)  # all that the points are read from
 
         self.coords: dict[str, np.ndarray] = {}
         axes: list[list[dict[str, Any]]] = []

@@ -13,7 +13,7 @@ import xarray as xr
 from dask.task_spec import Task
 
 from tileflow.api import Graph
-from tileflow.arrays import Inputs, absolute
+from tileflow.arrays import Inputs, absolute, input_files
 from tileflow.errors import OutOfTileMemory, TileflowError, TileflowWarning
 from tileflow.progress import Progress, reporting
 from tileflow.results import points
@@ -72,7 +72,8 @@ def sweep(
     study["input"] = absolute(inputs)
     frame = points.frame(grid.coords, keys, grid.points, sizes, study)
 
-    with Store(store, frame) as stored, reporting(progress, "sweeping") as report:
+    sources = [*grid.files, *input_files(inputs)]
+    with Store(store, frame, sources) as stored, reporting(progress, "sweeping") as report:
         missing = {k: p for k, p in zip(keys, grid.points, strict=True) if not stored.has(k)}
         count = len(missing)
 

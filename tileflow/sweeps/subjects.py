@@ -27,6 +27,7 @@ class Function:
         self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._own = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         self.defaults: dict[str, Any] = {}
+        self.names = [*self._own, "ipus", "tiles"] if "target" in self._own else self._own
 
     def _is_machine(self, name: str) -> bool:
         return "target" in self._own and workloads.is_machine(name)
