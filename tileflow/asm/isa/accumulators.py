@@ -2,13 +2,24 @@
 
 Each of a set's eight units has an even accumulator and an odd one. The manual leaves open the
 inside of a dot product of halves. Here the exact products are added in float64, and rounded once.
+
+Adding to an accumulator raises no flag, even for opposite infinities, and an overflow shows only
+when it is read. Weights and $TAS are operands like any other, so they can signal.
 """
 
 import numpy as np
 
 from tileflow.asm.isa.definitions import Bits, Lanes, Record, instruction
 from tileflow.asm.isa.integers import WORD
-from tileflow.asm.isa.lanes import bits_of, flushed, four, halves, singles
+from tileflow.asm.isa.lanes import (
+    bits_of,
+    flag_invalid,
+    flushed,
+    four,
+    read_halves,
+    read_singles,
+    singles,
+)
 from tileflow.asm.machine import DRAINED
 from tileflow.numerics import inline, simd
 from tileflow.numerics.simd import scalar
@@ -23,6 +34,15 @@ def _add(c: Record, first: int, x: Lanes, lanes: int) -> None:
     old = simd.load(c.accumulators, first, 4)
     new = simd.to_float(simd.to_float(old) + simd.to_float(x))
     simd.store(c.accumulators, first, simd.where(four(0, 1, 2, 3) < np.float32(lanes), new, old))
+
+
+@inline
+def _multiply(c: Record, x: Lanes, y: Lanes) -> Lanes:
+    """Products on their way to accumulators. Infinity times zero is invalid."""
+    products = x * y
+    if not simd.all_finite(products):
+        flag_invalid(c, products, x, y)
+    return simd.to_float(products)
 
 
 @instruction("f16v4acc h4 0", "f16v8acc h8", "f32v4acc f4 0")
@@ -45,7 +65,7 @@ def accumulate_squares(c: Record, i: Record, x: Lanes, y: Lanes) -> None:
 
 @instruction("f32mac f1 f1", "f32v2mac f2 f2")
 def accumulate_products(c: Record, i: Record, x: Lanes, y: Lanes) -> None:
-    _add(c, 0, x * y, i.lanes[1])
+    _add(c, 0, _multiply(c, x, y), i.lanes[1])
 
 
 @instruction("f16v2cmac h2 h2", "f16v4cmac h4 h4")
@@ -58,7 +78,7 @@ def accumulate_pairs(c: Record, i: Record, x: Lanes, y: Lanes) -> None:
 @instruction("f32v2aop f2 f2 u12")
 def accumulate_outer(c: Record, x: Lanes, y: Lanes) -> None:
     a, b, p, q = scalar(x, 0), scalar(x, 1), scalar(y, 0), scalar(y, 1)
-    _add(c, 0, four(a * p, b * p, a * q, b * q), 4)
+    _add(c, 0, _multiply(c, four(a, b, a, b), four(p, p, q, q)), 4)
 
 
 @instruction("f16v4gacc =h4", finish=DRAINED)
@@ -70,7 +90,7 @@ def read(c: Record) -> Lanes:
 def read_and_shift(c: Record, x: Lanes, flags: Bits) -> Lanes:
     """Bit 0 picks the odd accumulators. That bit 1 picks the second set is a guess."""
     first = ODD * (flags & 3)
-    result = simd.load(c.accumulators, first, 4)
+    result, x = simd.load(c.accumulators, first, 4), simd.to_float(x)
     for k in range(first, first + 8):
         c.accumulators[k] = c.accumulators[k + 2] if k < first + 6 else scalar(x, k & 1)
     return result
@@ -78,14 +98,15 @@ def read_and_shift(c: Record, x: Lanes, flags: Bits) -> Lanes:
 
 @instruction("f16v4mix =h4 h4 h4", finish=DRAINED)
 def mix(c: Record, x: Lanes, y: Lanes) -> Lanes:
-    result, scales = read(c), simd.infinity_is_nan(halves(c.tas))
+    result, scales = read(c), read_halves(c, c.tas, True)
     simd.store(c.accumulators, 0, simd.to_float(x * scalar(scales, 0) + y * scalar(scales, 1)))
     return result
 
 
 @instruction("f32v2axpy =f2 f2 f2", finish=DRAINED)
 def axpy(c: Record, x: Lanes, y: Lanes) -> Lanes:
-    result, new = read(c), simd.to_float(x * flushed(scalar(singles(c.tas, 0), 0))) + y
+    scale = scalar(read_singles(c, c.tas, 0), 0)
+    result, new = read(c), _multiply(c, x, four(scale, scale, 0, 0)) + y
     c.accumulators[0], c.accumulators[1] = flushed(scalar(new, 0)), flushed(scalar(new, 1))
     return result
 
@@ -112,11 +133,12 @@ def transpose_in(c: Record, x: Bits, y: Bits, phase: Bits) -> Bits:
 
 
 @inline
-def _product(t: Record, unit: int, phase: int, x: Lanes, kind: int) -> float | np.float32:
+def _product(c: Record, t: Record, unit: int, phase: int, x: Lanes, kind: int) -> np.float32:
+    """Of the input and the weights that a unit uses in this phase. Only those can signal."""
     if kind >= FLOAT_AMP:
-        weights = singles(t.weights[4 * unit + phase // 2], 0)
-        return flushed(scalar(x, 0) * flushed(scalar(weights, phase & 1)))
-    p = simd.astype(x * simd.infinity_is_nan(halves(t.weights[4 * unit + phase % 4])), np.float64)
+        weight = t.weights[4 * unit + phase // 2] >> 32 * (phase & 1) & WORD
+        return scalar(_multiply(c, x, read_singles(c, weight, 0)), 0)
+    p = simd.astype(x * read_halves(c, t.weights[4 * unit + phase % 4], True), np.float64)
     return np.float32(scalar(p, 0) + scalar(p, 1) + scalar(p, 2) + scalar(p, 3))
 
 
@@ -126,7 +148,7 @@ def _pass(c: Record, t: Record, which: int, x: Lanes, sums: Lanes, flags: Bits, 
     a, even, units, phase = c.accumulators, SET * which, 2 + (flags >> 2 & 6), flags & 7
     is_slic, moves = kind in (SLIC, FLOAT_SLIC), kind < FLOAT_AMP or not phase & 1
     leaving = even + ODD * (phase > 0 and not is_slic)
-    result = four(a[leaving], a[leaving + 1], 0, 0)
+    result, sums = four(a[leaving], a[leaving + 1], 0, 0), simd.to_float(sums)
     for u in range(units):
         arriving = a[leaving + u + 2] if u + 2 < units else scalar(sums, u & 1)
         total = a[even + u]
@@ -135,7 +157,7 @@ def _pass(c: Record, t: Record, which: int, x: Lanes, sums: Lanes, flags: Bits, 
         elif moves:
             total = total if phase else a[even + ODD + u]
             a[even + ODD + u] = arriving
-        a[even + u] = flushed(flushed(total) + _product(t, 8 * which + u, phase, x, kind))
+        a[even + u] = flushed(flushed(total) + _product(c, t, 8 * which + u, phase, x, kind))
     return result
 
 
@@ -167,6 +189,6 @@ def sets_in_turn(c: Record, t: Record, x: Lanes, sums: Lanes, flags: Bits, kind:
     """The second set is a phase behind, and takes its input from $TAS."""
     earlier = flags ^ 1 if kind == FLOAT_SLIC else flags & ~7 | flags - 1 & 7
     first = _pass(c, t, 0, x, sums, flags, kind)
-    second = _pass(c, t, 1, simd.to_float(singles(c.tas, 0)), sums, earlier, kind)
+    second = _pass(c, t, 1, read_singles(c, c.tas, 0), sums, earlier, kind)
     c.tas = bits_of(x) & WORD
     return second if flags & 1 else first

@@ -6,9 +6,10 @@ import numpy as np
 
 from tileflow.asm import machine as m
 from tileflow.asm.isa.definitions import Bits, Lanes, Record, instruction, signed
-from tileflow.asm.isa.lanes import flushed, four
+from tileflow.asm.isa.lanes import checked, flag, flushed, four, is_nan, is_signalling
 from tileflow.asm.machine import NEAREST, SELECTED, TRUTH
 from tileflow.numerics import inline, simd
+from tileflow.numerics.formats import FLOAT_MIN
 from tileflow.numerics.simd import scalar
 from tileflow.numerics.vectors import magnitude
 
@@ -21,23 +22,23 @@ def _all(operation: str, operands: str) -> list[str]:
 
 
 @instruction(*_all("add", "=x x* x"))
-def add(x: Lanes, y: Lanes) -> Lanes:
-    return x + y
+def add(c: Record, x: Lanes, y: Lanes) -> Lanes:
+    return checked(c, x + y, x, y)
 
 
 @instruction(*_all("sub", "=x x* x"))
-def subtract(x: Lanes, y: Lanes) -> Lanes:
-    return x - y
+def subtract(c: Record, x: Lanes, y: Lanes) -> Lanes:
+    return checked(c, x - y, x, y)
 
 
 @instruction(*_all("mul", "=x x* x"))
-def multiply(x: Lanes, y: Lanes) -> Lanes:
-    return x * y
+def multiply(c: Record, x: Lanes, y: Lanes) -> Lanes:
+    return checked(c, x * y, x, y)
 
 
 @instruction(*_all("absadd", "=x x x"))
-def add_magnitudes(x: Lanes, y: Lanes) -> Lanes:
-    return magnitude(x) + magnitude(y)
+def add_magnitudes(c: Record, x: Lanes, y: Lanes) -> Lanes:
+    return add(c, magnitude(x), magnitude(y))
 
 
 @instruction("f16v2sum =f1 h2", "f16v4sum =f2 h4")
@@ -46,28 +47,33 @@ def add_pairs(x: Lanes) -> Lanes:
 
 
 @instruction(*_all("max", "=x x x"), finish=SELECTED)
-def maximum(c: Record, x: Lanes, y: Lanes) -> Lanes:
-    """A quiet NaN loses to a number, and -0 to +0."""
+def maximum(x: Lanes, y: Lanes) -> Lanes:
+    """A quiet NaN loses to a number, and -0 to +0. A signalling NaN makes its own lane NaN."""
     tied = simd.bitcast(simd.bitcast(x, np.uint32) & simd.bitcast(y, np.uint32), np.float32)
-    other = simd.where(x >= y, tied, simd.where(magnitude(x) >= 0.0, x, y))
-    larger = simd.where(x > y, x, simd.where(y > x, y, other))
-    return larger * np.float32(np.nan) if c.signals else larger
+    larger = simd.where((x > y) | is_nan(y), x, simd.where((y > x) | is_nan(x), y, tied))
+    return simd.where(is_signalling(x) | is_signalling(y), np.nan, larger)
+
+
+@inline
+def _negated(x: Lanes) -> Lanes:
+    """Only the sign changes. Multiplying by -1 would also make a signalling NaN quiet."""
+    return simd.bitcast(simd.bitcast(x, np.uint32) ^ 0x80000000, np.float32)
 
 
 @instruction(*_all("min", "=x x x"), finish=SELECTED)
-def minimum(c: Record, x: Lanes, y: Lanes) -> Lanes:
-    return maximum(c, x * -1.0, y * -1.0) * -1.0
+def minimum(x: Lanes, y: Lanes) -> Lanes:
+    return _negated(maximum(_negated(x), _negated(y)))
 
 
 @instruction(*_all("absmax", "=x x x"), finish=SELECTED)
-def maximum_magnitude(c: Record, x: Lanes, y: Lanes) -> Lanes:
-    return maximum(c, magnitude(x), magnitude(y))
+def maximum_magnitude(x: Lanes, y: Lanes) -> Lanes:
+    return maximum(magnitude(x), magnitude(y))
 
 
 @instruction("f16v2maxc =h2 h2", "f16v4maxc =h2 h4", finish=SELECTED)
-def maximum_of_pairs(c: Record, x: Lanes) -> Lanes:
+def maximum_of_pairs(x: Lanes) -> Lanes:
     even, odd = four(scalar(x, 0), scalar(x, 2), 0, 0), four(scalar(x, 1), scalar(x, 3), 0, 0)
-    return maximum(c, even, odd)
+    return maximum(even, odd)
 
 
 @instruction(
@@ -75,10 +81,10 @@ def maximum_of_pairs(c: Record, x: Lanes) -> Lanes:
     finish=SELECTED,
 )  # fmt: skip
 def clamp(x: Lanes, limits: Lanes) -> Lanes:
-    low, high = scalar(limits, 0), scalar(limits, 1)
-    if np.isnan(low) or np.isnan(high):
-        return x * np.float32(np.nan)
-    return simd.where(x > high, high, simd.where(x < low, low, x))
+    """Any NaN gives NaN. The lower limit acts as in `maximum`, so it can turn -0 into +0."""
+    low, high = simd.full(scalar(limits, 0), 4), simd.full(scalar(limits, 1), 4)
+    clamped = simd.where(x > high, high, maximum(x, low))
+    return simd.where(is_nan(x) | is_nan(low) | is_nan(high), np.nan, clamped)
 
 
 _ORDERS = {"lt": 1, "eq": 2, "le": 3, "gt": 4, "ge": 6, "ne": 13}
@@ -87,8 +93,9 @@ _ORDERS = {"lt": 1, "eq": 2, "le": 3, "gt": 4, "ge": 6, "ne": 13}
 @instruction(
     *(f for name, n in _ORDERS.items() for f in _all(f"cmp{name}", f"=x x* x {n}")), finish=TRUTH
 )
-def compare(x: Lanes, y: Lanes, cases: int) -> Lanes:
-    """`cases` has a bit each for less, equal, greater and unordered."""
+def compare(c: Record, x: Lanes, y: Lanes, cases: int) -> Lanes:
+    """`cases` has a bit each for less, equal, greater and unordered. Quiet NaNs signal too."""
+    flag(c, m.INVALID, is_nan(x) | is_nan(y))
     case = simd.where(x >= y, simd.where(x > y, 4, simd.full(np.uint32(2), 4)), 8)
     return simd.where(simd.where(x < y, 1, case) & cases > 0, four(1, 1, 1, 1), 0.0)
 
@@ -150,11 +157,15 @@ def nearly_normal(c: Record) -> Lanes:
 @instruction("f32div =f1 f1 f1")
 def divide(c: Record, x: Lanes, y: Lanes) -> Lanes:
     a, b = scalar(x, 0), scalar(y, 0)
-    c.signals |= m.DIVIDED_BY_ZERO * (b == 0 and 0 < abs(a) < np.inf)
-    return four(a / b, 0, 0, 0)
+    quotient = four(a / b, 0, 0, 0)
+    if b == 0 and 0 < abs(a) < np.inf:
+        c.signals |= m.DIVIDED_BY_ZERO
+        return quotient
+    return checked(c, quotient, x, y)
 
 
 _FUNCTIONS = ("ln", "log2", "oox", "oorx", "sqrt", "exp", "exp2", "sigm", "tanh")
+_WITH_POLES = 4  # so many of the first are infinite at zero
 
 
 @instruction(
@@ -164,13 +175,16 @@ _FUNCTIONS = ("ln", "log2", "oox", "oorx", "sqrt", "exp", "exp2", "sigm", "tanh"
 )
 def transcendental(c: Record, i: Record, x: Lanes, which: int) -> Lanes:
     """Correctly rounded. For `sigm`, and most of float32's, the manual only bounds the error."""
+    result = x
     for k in range(i.lanes[0]):
-        a = np.float64(scalar(x, k))
-        c.signals |= m.DIVIDED_BY_ZERO * (a == 0 and which < 4)
-        exact = _function(a, which)
+        exact = _function(np.float64(scalar(x, k)), which)
         value = _for_half(exact) if i.lanes[0] > 1 else np.float32(exact)
-        x = simd.with_lane(x, k, simd.full(value, 1))
-    return x
+        result = simd.with_lane(result, k, simd.full(value, 1))
+    is_present = four(0, 1, 2, 3) < np.float32(i.lanes[0])
+    is_pole = is_present & (magnitude(x) < FLOAT_MIN) & np.uint8(which < _WITH_POLES)
+    flag(c, m.DIVIDED_BY_ZERO, is_pole)
+    checked(c, simd.where(is_pole, 0.0, result), x, x)  # a pole's infinity is no overflow
+    return result
 
 
 @inline
