@@ -52,6 +52,19 @@ def test_a_numba_function_sees_halves_as_floats_and_rounds_as_the_tile(client):
     assert result["profile/overflowed"].values.tolist() == [[False, True]]
 
 
+def test_a_numpy_functions_overflows_and_nans_are_reported():
+    @tfl.codelet(writes="y", slots=5)
+    def grow(x, y):
+        with np.errstate(all="ignore"):
+            y[:] = np.exp(x) * np.sqrt(x / np.abs(x))
+
+    result = each_tile(graph(3), grow, np.float16([1, 12, -1])).run()
+    assert result["outputs/y"].values[1] == np.inf
+    assert result["profile/overflowed"].values.tolist() == [[False, True, False]]
+    assert result["profile/became_nan"].values.tolist() == [[False, False, True]]
+    assert "overflow      on 1 tiles, first on tile 1" in tfl.summary(result)
+
+
 def test_the_tile_the_iteration_and_the_worker_are_offered():
     @tfl.codelet(writes="y", slots=5)
     def tell(x, y, tile, iteration, worker):

@@ -72,6 +72,8 @@ class _Adapter:
         for name in self.written:
             if name in wide:
                 fields[name][...] = numerics.to_half(wide[name], worker)
+            else:
+                _flag_exceptions(fields[name], worker)
 
     def cost(self, vertices: Vertices) -> Cost:
         given = {name for name in _OFFERED if name in self.parameters} | vertices.fields.keys()
@@ -80,6 +82,14 @@ class _Adapter:
             fields = [vertex_fields(vertices, k, blanks) for k in range(len(vertices))]
             slots, flops = (evaluate(formula, fields) for formula in (self.slots, self.flops))
         return Cost(slots, flops=flops)
+
+
+def _flag_exceptions(written: np.ndarray | list[np.ndarray], worker: Any) -> None:
+    """NumPy rounds halves by IEEE's rules and knows no worker, so its results are inspected."""
+    for region in written if isinstance(written, list) else [written]:
+        if region.dtype == np.float16:
+            worker["flags"] |= numerics.OVERFLOW * bool(np.isinf(region).any())
+            worker["flags"] |= numerics.NAN * bool(np.isnan(region).any())
 
 
 @contextmanager
