@@ -6,20 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from tileflow import TileflowError, asm
+from tileflow import TileflowError, TileflowWarning, asm
 from tileflow.cli import app
-
-
-@pytest.fixture
-def assemble(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def assemble(*texts, **options):
-        for k, text in enumerate(texts):
-            (tmp_path / f"{k}.S").write_text(text, "utf-8", newline="")
-        return asm.assemble([f"{k}.S" for k in range(len(texts))], **options)
-
-    return assemble
 
 
 def words(program, count):
@@ -31,7 +19,7 @@ def words(program, count):
     [
         ("1 + 2 << 3", 17), ("1 + 2 & 2", 3), ("6 | 1 * 8", 14), ("-7 / 2", -3), ("-7 % 2", -1),
         ("0b101 + 0x10 + 010", 29), ("2 < 3", -1), ("1 && 2", 1), ("~0", -1), ("!5", 0),
-        ("-1.0h", 0xBC00), ("infh", 0x7C00), ("1.0", 0x3F800000), ("(1f - table) / 4", 1),
+        ("-1.0h", 0xBC00), ("infh", 0x7C00), ("'a' + '\\n'", 107), ("(1f - table) / 4", 1),
     ],
 )  # fmt: skip
 def test_expressions_have_the_gnu_assemblers_precedence(assemble, expression, value):
@@ -133,12 +121,76 @@ def test_a_file_from_windows_assembles_alike(assemble, change):
         ("ldconst $m0, 0x112345678", "has none of the forms"),
         ("ld2x64pace $a0:1, $a0:1, $m0:1+=, $m2, 0", "twice into one register"),
         ("{ ld2x64pace $a0:1, $a2:3, $m0:1+=, $m2, 0 ; f32add $a3, $a0, $a0 }", "both halves"),
+        ("addz $m0, $m0, -1", "has none of the forms"),
+        ("adds $m0, $m0, 40000", "has none of the forms"),
+        ("mov $m0, $nothing", "there is no register $nothing"),
+        ("{ ldconst $m0, 1 ; fnop }", "cannot be in a bundle"),
+        (".popsection", "has no .pushsection"),
+        (".equiv a, 1\n.equiv a, 2", "a is defined twice"),
+        ('.ascii "\\q"', "unknown escape \\q"),
+        (".ascii word", "expected strings in double quotes"),
+        (".comm big, 1 << 40", "larger than any"),
+        ('.include "a.S"', "use #include"),
     ],
-    ids=range(30),
+    ids=range(40),
 )
 def test_errors_say_where_and_why(assemble, source, message):
     with pytest.raises(asm.AssemblyError, match=re.escape(message)):
         assemble(source)
+
+
+@pytest.mark.parametrize(
+    "source", [".rept 1000000000\nnop\n.endr", ".rept 999\n.rept 999\nnop\n.endr\n.endr"]
+)
+def test_a_repeat_that_is_too_long_is_refused_before_its_first_turn(assemble, source):
+    with pytest.raises(asm.AssemblyError, match="more than 200,000 statements"):
+        assemble(source.replace("nop", '.error "it began"'))
+
+
+def test_a_long_repeat_may_end_early(assemble):
+    source = ".data\ntable:\n.rept 1000000000\n.int 5\n.exitm\n.endr\n.int 6"
+    assert words(assemble(source), 2) == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("source", "message", "code"),
+    [
+        ("ldconst $a1, 0.25", "0.S:2: 0.25 has no h suffix", "ldconst $a1, 0x3E800000"),
+        ("ldconst $a1, -2e0f", "-2e0f has no h suffix", "ldconst $a1, 0xC0000000"),
+        ("f32mul $a0, $a1:B, $a2", "0.S:2: f32mul is scalar", None),
+        ("f32cmplt $a0, $a1:B, $a2", "f32cmplt is scalar", None),
+        ('.warning "slow path"', "0.S:2: slow path", None),
+    ],
+)
+def test_what_is_doubtful_is_warned_of_once(assemble, source, message, code):
+    with pytest.warns(TileflowWarning, match=message) as caught:
+        program = assemble(f".rept 3\n{source}\n.endr")
+    assert len(caught) == 1
+    if code:
+        assert program.code.tobytes() == assemble(f".rept 3\n{code}\n.endr").code.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("alias", "plain"),
+    [
+        ("addz $m1, $m2, 65535", "add $m1, $m2, 65535"), ("adds $m1, $m2, -9", "add $m1, $m2, -9"),
+        ("subz $m1, 40000, $m2", "sub $m1, 40000, $m2"), ("subs $m1, -9, $m2", "sub $m1, -9, $m2"),
+        ("minz $m1, $m2, 9", "min $m1, $m2, 9"), ("mins $m1, $m2, -9", "min $m1, $m2, -9"),
+        ("maxz $m1, $m2, 9", "max $m1, $m2, 9"), ("maxs $m1, $m2, -9", "max $m1, $m2, -9"),
+        ("cmpeqz $m1, $m2, 9", "cmpeq $m1, $m2, 9"), ("cmpeqs $m1, $m2, -9", "cmpeq $m1, $m2, -9"),
+        ("f32v2add $ap3, $ap1, $ap15", "f32v2add $a6:7, $a2:3, $azeros"),
+        ("ld128 $aq1, $m0, 0", "ld128 $a4:7, $m0, 0"),
+        ("ld64putcs $CWEI_2_3", "ld64putcs 11"), ("get $m0, $DBG_BRK_ID", "get $m0, 113"),
+        ("bri $next\n$next: nop", "bri next\nnext: nop"),
+    ],
+)  # fmt: skip
+def test_other_spellings_assemble_alike(assemble, alias, plain):
+    assert assemble(alias).code.tobytes() == assemble(plain).code.tobytes()
+
+
+def test_instructions_for_8_bit_floats_assemble_but_cannot_run(assemble):
+    source = "{ nop ; f8v8hihov4amp $a0:1, $a2:3, $a4:5, 0 }"
+    assert assemble(source, target="c600").unimplemented == ["f8v8hihov4amp"]
 
 
 def test_the_mk1_lacks_the_second_set(assemble):
@@ -154,6 +206,7 @@ _PIECES = re.findall(r"\w+|\s+|.", _SOURCE)
 _STRANGE = ["\0", "\\", "/*", "\n#", "\n.", "(", '"', "-", "é", "٣", "9" * 30, "1e999", "<<", "\n"]
 
 
+@pytest.mark.filterwarnings("ignore::tileflow.TileflowWarning")
 @settings(max_examples=300)
 @given(seed=st.integers(0, 2**32))
 def test_a_damaged_source_assembles_or_is_refused(tmp_path_factory, seed):

@@ -1,25 +1,28 @@
 """Link source files into a program that the simulator can run."""
 
 import os
-from collections import Counter
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from difflib import get_close_matches
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from tileflow import targets
-from tileflow.asm import isa, machine
-from tileflow.asm.expressions import Value
+from tileflow.asm import isa, linker, machine
+from tileflow.asm.encoding import check_issues, encode
+from tileflow.asm.expressions import Value, linked_value
 from tileflow.asm.macros import located
-from tileflow.asm.operands import Register, Slot, match
-from tileflow.asm.sources import AssemblyError, Statement, preprocess
-from tileflow.asm.units import Instruction, Section, Unit
+from tileflow.asm.objects import ObjectFile
+from tileflow.asm.preprocessor import preprocess
+from tileflow.asm.sections import Section
+from tileflow.asm.sources import Notes, Statement, Where
 from tileflow.errors import TileflowError, unknown
+from tileflow.parameters import Range, convert
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+_StackBytes = Annotated[int, Range(0, machine.MAX_STACK)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,6 +39,7 @@ class Program:
     symbols: dict[str, int]  # every global label, and every other that just one file has
     undefined: list[str]  # labels that other files would have to give
     unimplemented: list[str]  # mnemonics that the simulator refuses
+    stacks: machine.Stacks = field(default_factory=machine.Stacks)
 
     def __repr__(self) -> str:
         return f"<Program for the Mk{self.generation}, with {4 * len(self.code):,} bytes of code>"
@@ -46,7 +50,7 @@ class Program:
 
     def address(self, label: str) -> int:
         """Where a label is in a tile's memory."""
-        if label not in self.symbols:
+        if not isinstance(label, str) or label not in self.symbols:
             entries = [name for name in self.symbols if name.startswith("__runCodelet_")]
             raise unknown("label", label, entries or [*self.symbols][:40])
         return self.symbols[label]
@@ -59,141 +63,102 @@ def assemble(
     defines: Mapping[str, Any] | None = None,
     *,
     partial: bool = False,
+    stack: int = machine.WORKER_STACK,
 ) -> Program:
-    """Assemble and link. With `partial`, a label may be left for another file to define."""
+    """Assemble and link. With `partial`, a label may be left for another file to define.
+
+    `stack` is the bytes of stack that each worker has below its `$mworker_base`.
+    """
     generation = targets.target(target).generation
-    macros = {"__IPU__": 1, "__IPU_ARCH_VERSION__": generation, **(defines or {})}
-    for folder in (folders := _paths(include)):
+    stack = convert("stack", stack, _StackBytes)
+    paths, folders = _paths("files", files), _paths("include", include)
+    for folder in folders:
         if not folder.is_dir():
             raise TileflowError(f"{folder} is not a folder to include from")
-    units = [Unit(preprocess(path, folders, macros)) for path in _paths(files)]
-    sections = [section for unit in units for section in unit.sections.values()]
-    base, code_end, end = _lay_out(sections, generation)
-    exported = _exported(units)
+    macros = {"__ASSEMBLER__": 1, "__IPU__": 1, "__IPU_ARCH_VERSION__": generation}
+    macros |= _checked_defines(defines)
+    notes = Notes()
+    try:
+        objects = [ObjectFile(preprocess(path, folders, macros, notes), notes) for path in paths]
+        return _linked(objects, generation, stack, partial, notes)
+    finally:
+        notes.warn(stacklevel=2)
 
-    code = np.zeros((code_end - base) // 4, machine.INSTRUCTION)
+
+def _paths(name: str, given: Any) -> list[Path]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    paths = list(given) if is_list else [given]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise TileflowError(f"{name} must be a path or a list of paths, not {given!r}")
+    return [Path(path) for path in paths]
+
+
+def _checked_defines(defines: Any) -> Mapping[str, Any]:
+    if not isinstance(defines := defines or {}, Mapping):
+        raise TileflowError(f"defines must be a dict of names and values, not {defines!r}")
+    for name in defines:
+        if not isinstance(name, str) or not re.fullmatch(r"\s*[A-Za-z_]\w*(\(.*\))?\s*", name):
+            raise TileflowError(f"{name!r} is not a name that the preprocessor can define")
+    return defines
+
+
+def _linked(
+    objects: list[ObjectFile], generation: int, stack: int, partial: bool, notes: Notes
+) -> Program:
+    sections = [each for file in objects for each in file.sections.values() if each.is_loaded]
+    layout = linker.lay_out(sections, generation)
+    exported = linker.link(objects, layout, machine.Stacks(worker=stack))
+
+    code = np.zeros((layout.code_end - layout.base) // 4, machine.INSTRUCTION)
+    image = bytearray(layout.end - layout.base)
     statements: dict[int, Statement] = {}
-    image, undefined, unimplemented = bytearray(end - base), set[str](), set[str]()
+    mnemonics, undefined = set[str](), set[str]()
+    externals = undefined if partial else None
     for section in sections:
-        start = section.address - base
-        for each in section.instructions:
+        start = section.address - layout.base
+        for offset, each in section.instructions.items():
+            word = (start + offset) // 4
             with located(each.statement.where):
-                k = (start + each.offset) // 4
-                _encode(each, code[k], generation, undefined if partial else None)
-            statements[k] = each.statement
-            unimplemented |= {each.mnemonic} & isa.UNIMPLEMENTED
-        for offset, size, value, where in section.data:
-            with located(where):
-                if not -(1 << 8 * size - 1) <= (number := value()) < 1 << 8 * size:
-                    raise ValueError(f"{number} does not fit in {size} bytes")
-            at = start + offset
-            image[at : at + size] = (number % 256**size).to_bytes(size, "little")
-    _check_issues(code, statements, base)
+                encode(each, code[word], generation, externals, notes)
+            statements[word] = each.statement
+            mnemonics.add(each.mnemonic)
+        image[start : start + section.size] = _contents(section, externals)
+    check_issues(code, statements, layout.base)
 
-    labels = Counter(name for unit in units for name in unit.labels if "#" not in name)
-    symbols = {
-        name: unit.symbols[name]()
-        for unit in units
-        for name in unit.labels
-        if labels[name] == 1 or exported.get(name) is unit.symbols[name]
-    }
-    lacking = sorted(undefined), sorted(unimplemented)
-    return Program(generation, code, statements, bytes(image), symbols, *lacking)
-
-
-def _paths(given: Paths) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]
+    return Program(
+        generation,
+        code,
+        statements,
+        bytes(image),
+        symbols=linker.addresses(objects, exported, layout.end),
+        undefined=sorted(undefined),
+        unimplemented=sorted(mnemonics & isa.UNIMPLEMENTED),
+        stacks=machine.Stacks(
+            worker=max(stack, _promised_stack(exported, linker.WORKER_STACK_LIMIT)),
+            supervisor=max(
+                machine.SUPERVISOR_STACK, _promised_stack(exported, linker.SUPERVISOR_STACK_LIMIT)
+            ),
+        ),
+    )
 
 
-def _lay_out(sections: list[Section], generation: int) -> tuple[int, int, int]:
-    """Give the sections their addresses. Returns where the code starts and ends, and the data."""
-    base, interleaved, top = machine.MEMORY[generation]
-    ends = [base]
-    for is_code, limit in (True, interleaved), (False, top - machine.STACKS):
-        address = base if is_code else machine.after_code(ends[-1])
-        for section in sections:
-            if section.is_code == is_code:
-                section.address = address + -address % section.alignment
-                address = section.address + section.size + -section.size % 4
-        if address > limit:
-            raise AssemblyError(
-                f"the program's {'code' if is_code else 'data'} is {address - limit:,} bytes more "
-                "than a tile has room for"
-            )
-        ends.append(address)
-    return base, ends[1], ends[2]
+def _promised_stack(exported: Mapping[str, Value], limit: str) -> int:
+    """A file may set the limit that compiled code checks, and the stack must then be that deep."""
+    with located(Where(limit, 0)):
+        nbytes = exported[limit]() - 1
+        if nbytes > machine.MAX_STACK:
+            raise ValueError(f"a stack has at most {machine.MAX_STACK:,} bytes, not {nbytes:,}")
+    return nbytes
 
 
-def _exported(units: list[Unit]) -> dict[str, Value]:
-    exported: dict[str, Value] = {}
-    for unit in units:
-        unit.imported = exported
-        for name in sorted(unit.exported & unit.symbols.keys()):
-            if name in exported and name in unit.labels:
-                raise AssemblyError.at(unit.labels[name], f"another file defines {name} too")
-            exported[name] = unit.symbols[name]
-    return exported
-
-
-def _encode(each: Instruction, row: Any, generation: int, externals: set[str] | None) -> None:
-    row["words"], row["assembled_for_supervisor"] = 2 if each.half == 0 else 1, each.is_supervisor
-    row["is_second"] = each.half == 1
-    if each.mnemonic in isa.UNIMPLEMENTED:
-        row["number"], row["is_aux"] = machine.REFUSED, each.half == 1
-        return
-    if each.mnemonic not in isa.FORMS:
-        close = get_close_matches(each.mnemonic, isa.FORMS, 1)
-        hint = f". Did you mean {close[0]}?" if close else ""
-        raise ValueError(f"{each.mnemonic} is no instruction and no macro{hint}")
-    for form in (forms := isa.FORMS[each.mnemonic]):
-        if slots := match(form.operands, each.operands, externals):
-            break
-    else:
-        values = ", ".join(str(x()) for x in each.operands if callable(x))
-        spelt = "; ".join(f"{each.mnemonic} {form.spelt}" for form in forms)
-        hint = f" (its immediates are {values})" if values else ""
-        raise ValueError(f"'{each.statement.text}' has none of the forms {spelt}{hint}")
-    if generation < form.generation:
-        raise ValueError(f"the Mk{generation} has no {each.mnemonic}")
-
-    registers = [x for x in each.operands if isinstance(x, Register)]
-    main = [x for x in registers if x.first < machine.AUX]
-    for name, value in form.traits.items():
-        row[name] = value
-    row["is_aux"] |= bool(registers) and not main
-    row["workers_only"] |= row["is_aux"] or len(main) < len(registers)
-    slots += [Slot()] * (machine.SLOTS - len(slots))
-    for name, column in zip(Slot._fields, zip(*slots, strict=True), strict=True):
-        row[name] = column
-    has_result = form.operands.startswith("=")
-    row["result_words"] = registers[0].words if has_result else 0
-    results = registers[: form.results]
-    if len(results) == 2 and _bits(results[:1]) & _bits(results[1:]):
-        raise ValueError(f"{each.mnemonic} loads twice into one register")
-    row["reads"] = _bits(main[has_result:])
-    row["writes"] = _bits(results + [x for x in registers if x.update])
-    if each.half is not None and each.half != row["is_aux"]:
-        raise ValueError("a bundle is { main instruction ; auxiliary instruction }, in that order")
-
-
-def _bits(registers: list[Register]) -> int:
-    words = {x.first + k for x in registers for k in range(x.words)}
-    return sum(1 << word for word in words) & machine.WRITABLE
-
-
-def _check_issues(code: np.ndarray, statements: dict[int, Statement], base: int) -> None:
-    """The rules for bundles and for `rpt`, which would be faults on the chip."""
-
-    def refuse(k: int, problem: str) -> None:
-        raise AssemblyError.at(statements[k].where, problem)
-
-    for k in np.flatnonzero(code["words"] == 2).tolist():
-        if code["writes"][k] & code["writes"][k + 1]:
-            refuse(k, "both halves of the bundle write one register")
-    for k in np.flatnonzero(code["repeats"]).tolist():
-        start, bundles = k + int(code["words"][k]), int(code["constant"][k, 2]) + 1
-        body = code[start : start + 2 * bundles]
-        if (base + 4 * start) % 8:
-            refuse(k, "the body of a rpt must start at a multiple of 8 bytes; add or drop a nop")
-        if np.count_nonzero(body["words"][::2] == 2) < bundles or body["is_control"].any():
-            refuse(k, f"rpt needs {bundles} bundles after it, with no branch, exit, get or put")
+def _contents(section: Section, externals: set[str] | None) -> bytearray:
+    contents = bytearray(section.size)
+    for offset, literal in section.literals.items():
+        contents[offset : offset + len(literal)] = literal
+    for offset, (size, value, where) in section.data.items():
+        with located(where):
+            number = linked_value(value, externals if size >= 4 else None)
+            if not -(1 << 8 * size - 1) <= number < 1 << 8 * size:
+                raise ValueError(f"{number} does not fit in {size} bytes")
+        contents[offset : offset + size] = (number % 256**size).to_bytes(size, "little")
+    return contents

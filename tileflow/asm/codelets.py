@@ -1,9 +1,10 @@
 """Assembly as a codelet, which a simulated tile runs for each vertex."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -56,10 +57,17 @@ def codelet(
     name fields to place as `Tile.put` does. Cycles are measured as it runs; for a plan to know
     them, give `slots`, the slowest worker's. That and `flops` are as for `tileflow.codelet`.
     """
+    if not isinstance(program, Program):
+        raise TileflowError(f"a codelet needs a program from `assemble`, not {program!r}")
+    if not callable(vertex):
+        raise TileflowError(f"vertex must be a function that returns the state, not {vertex!r}")
+    for name, formula in ("slots", 0 if slots is None else slots), ("flops", flops):
+        if not callable(formula) and not isinstance(formula, Real | np.ndarray):
+            raise TileflowError(f"{name} must be a number or a function, not {formula!r}")
     workers, limit = convert("workers", workers, Workers), convert("limit", limit, Size)
     is_alone = not program.is_supervisor(program.address(entry)) and workers == 1
     writes, updates, gathers, apart, interleaved = roles = [
-        as_names(role) for role in (writes, updates, gathers, apart, interleaved)
+        _field_names(role) for role in (writes, updates, gathers, apart, interleaved)
     ]
     if stray := set(chain(*roles)) - inspect.signature(vertex).parameters.keys():
         raise TileflowError(f"the vertex of {entry} has no field {min(stray)!r}")
@@ -70,6 +78,13 @@ def codelet(
         slots, flops, limit,
     )  # fmt: skip
     return Codelet(entry, adapter.compute, adapter.cost, writes, updates, gathers)
+
+
+def _field_names(given: Names) -> tuple[str, ...]:
+    names = as_names(given) if isinstance(given, Iterable) else None
+    if names is None or not all(isinstance(name, str) for name in names):
+        raise TileflowError(f"fields are named by a string or a list of strings, not {given!r}")
+    return names
 
 
 @dataclass(eq=False)
@@ -118,7 +133,7 @@ class _Adapter:
             slots = np.asarray(evaluate(self.slots or 0, fields), float)
             flops = evaluate(self.flops, fields)
             state_bytes = [self._state_bytes(vertices, k) for k in range(len(vertices))]
-        footprint = len(self.program.image) + machine.STACKS
+        footprint = len(self.program.image) + self.program.stacks.nbytes
         busy = np.arange(WORKERS) < self.workers
         return Cost(
             slots if self.is_alone else np.reshape(slots, (-1, 1, 1)) * busy,

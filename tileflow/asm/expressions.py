@@ -9,8 +9,11 @@ import numpy as np
 Value = Callable[[], int]  # a label has its value only once the program is linked
 
 SYMBOL = r"[A-Za-z_.$][\w.$]*"
+CHARACTER = r"'(?:[^'\\]|\\[^']+|\\')'"
 _FLOAT = r"(?:(?:\d+\.\d*|\d+(?=e[-+]?\d))(?:e[-+]?\d+)?[hf]?|infh)(?![\w.$])"
-_TOKEN = re.compile(rf"{_FLOAT}|\d\w*|{SYMBOL}|<<|>>|[<>=!]=|<>|&&|\|\||\S")
+_TOKEN = re.compile(rf"{_FLOAT}|{CHARACTER}|\d\w*|{SYMBOL}|<<|>>|[<>=!]=|<>|&&|\|\||\S")
+_ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([\da-fA-F]+)|(.))", re.DOTALL)
+_ESCAPED = dict(zip(b"abfnrtv\"'\\", b"\a\b\f\n\r\t\v\"'\\", strict=True))
 
 
 class Undefined(ValueError):
@@ -20,10 +23,47 @@ class Undefined(ValueError):
         name, numbered, _ = self.args[0].partition("#")
         if numbered:
             return f"there is no label {name} in that direction"
+        if name.startswith("$"):
+            return f"there is no register {name}"
         return f"{name} is not defined"
 
 
-def _quotient(a: int, b: int) -> int:
+def linked_value(value: Value, externals: set[str] | None) -> int:
+    """With `externals`, a label that another file could define is added to them, and is zero."""
+    try:
+        return value()
+    except Undefined as error:
+        name = error.args[0]
+        if externals is None or name.startswith((".L", "$")) or "#" in name:
+            raise
+        externals.add(name)
+        return 0
+
+
+def unescape(text: str) -> bytes:
+    """The bytes of what stands between the quotes of a string."""
+    if "\N{REPLACEMENT CHARACTER}" in text:
+        raise ValueError("a string has a byte that is not UTF-8; write it as an escape, as \\xe9")
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        octal, hexadecimal, letter = escape.groups()
+        if not letter:
+            return bytes([(int(octal, 8) if octal else int(hexadecimal, 16)) % 256])
+        if letter[0] not in _ESCAPED:
+            raise ValueError(f"unknown escape \\{letter.decode(errors='replace')}")
+        return bytes([_ESCAPED[letter[0]]])
+
+    return _ESCAPE.sub(byte, text.encode())
+
+
+def character(token: str) -> int:
+    if len(content := unescape(token[1:-1])) != 1:
+        raise ValueError(f"{token} is not one byte")
+    return content[0]
+
+
+def quotient(a: int, b: int) -> int:
+    """Rounded towards zero, as in C."""
     if not b:
         raise ValueError("division by zero")
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
@@ -41,7 +81,7 @@ _LEVELS: list[dict[str, Callable[[int, int], int]]] = [
     {"+": operator.add, "-": operator.sub},
     {"|": operator.or_, "&": operator.and_, "^": operator.xor},
     {
-        "*": operator.mul, "/": _quotient, "%": lambda a, b: a - b * _quotient(a, b),
+        "*": operator.mul, "/": quotient, "%": lambda a, b: a - b * quotient(a, b),
         "<<": lambda a, b: a << b % 64, ">>": lambda a, b: a % 2**64 >> b % 64,
     },
 ]  # fmt: skip
@@ -53,7 +93,9 @@ _UNARY: dict[str, Callable[[int], int]] = {
 }
 
 
-def parse(text: str, symbol: Callable[[str], Value]) -> Value:
+def parse(
+    text: str, symbol: Callable[[str], Value], warn: Callable[[str], None] | None = None
+) -> Value:
     """`symbol` gives the value of a name, or of a reference such as `1f`."""
     tokens = ["", *reversed(_TOKEN.findall(text))]
 
@@ -65,10 +107,18 @@ def parse(text: str, symbol: Callable[[str], Value]) -> Value:
             left = _applied(_LEVELS[level][tokens.pop()], left, binary(level + 1))
         return left
 
+    def real(token: str) -> Value:
+        if warn and not token.endswith("h"):
+            warn(
+                f"{token} has no h suffix, which Graphcore's assembler requires of a real number; "
+                "here it stands for the bits of a float32"
+            )
+        return _float_bits(token)
+
     def primary() -> Value:
         token = tokens.pop() if len(tokens) > 1 else ""
         if token == "-" and re.fullmatch(_FLOAT, tokens[-1]):
-            return _float_bits(token + tokens.pop())
+            return real(token + tokens.pop())
         if token in _UNARY:
             return _applied(_UNARY[token], primary())
         if token == "(":
@@ -77,7 +127,9 @@ def parse(text: str, symbol: Callable[[str], Value]) -> Value:
                 tokens.pop()
                 return inner
         elif re.fullmatch(_FLOAT, token):
-            return _float_bits(token)
+            return real(token)
+        elif re.fullmatch(CHARACTER, token):
+            return _applied(lambda: character(token))
         elif re.fullmatch(rf"{SYMBOL}|\d+[fb]", token):
             return symbol(token)
         elif match := re.fullmatch(r"(0x[\da-f]+|0b[01]+|(0[0-7]*)|[1-9]\d*)u?l{0,2}", token, re.I):

@@ -1,6 +1,6 @@
 """A tile's state, as records that NumPy and Numba share. After the Tile Vertex ISA 1.2.3."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,12 @@ from tileflow.numerics.workers import STATE
 MEMORY = {1: (0x40000, 0x60000, 0x80000), 2: (0x4C000, 0x80000, 0xE8000)}
 ELEMENT = 16384  # bytes in a bank
 PREFETCH = 64  # bytes that the supervisor fetches ahead
-WORKER_STACK, SUPERVISOR_STACK = 512, 1024
-STACKS = WORKERS * WORKER_STACK + SUPERVISOR_STACK
+WORKER_STACK, SUPERVISOR_STACK = 512, 1024  # bytes, unless a program asks for more
+MAX_STACK = 32768
+WORKER_SCRATCH = 512  # bytes from `$mworker_base` up
+# Two addresses that hold no instruction lie this far past the code. The supervisor returns to the
+# first when it is done, and compiled code branches to the second when its stack is too small.
+HOME_OFFSET, OVERFLOW_OFFSET = 4, 8
 
 SUPERVISOR = WORKERS  # its place among the contexts
 PIPELINE = 6  # cycles from one issue of a worker to its next
@@ -27,7 +31,10 @@ CSRS = {
     **{f"WORKER{k}_BASE": 0x21 + k for k in range(WORKERS)},
     "CCCSLOAD": 0x50, "COUNT_L": 0x60, "COUNT_U": 0x61, "CTXT_STS": 0x72, "FP_STS": 0x100,
     "FP_CLR": 0x101, "FP_CTL": 0x102, "PRNG_0_0": 0x103, "PRNG_0_1": 0x104, "PRNG_1_0": 0x105,
-    "PRNG_1_1": 0x106, "PRNG_SEED": 0x107, "TAS": 0x108,
+    "PRNG_1_1": 0x106, "PRNG_SEED": 0x107, "TAS": 0x108, "DBG_DATA": 0x70, "DBG_BRK_ID": 0x71,
+    **{f"CWEI_{unit}_{k}": 4 * unit + k for unit in range(16) for k in range(4)},
+    # The C600's formats and scales of 8-bit floats.
+    "FP_INFMT": 0x31, "FP_ISCL": 0x33, "FP_NFMT": 0x109, "FP_SCL": 0x10A,
 }  # fmt: skip
 INVALID, DIVIDED_BY_ZERO, OVERFLOWED, CLEAR_ACCUMULATORS = 1, 2, 4, 8  # in FP_STS, FP_CTL, FP_CLR
 CLEAR_WEIGHTS = 4  # in CR
@@ -61,6 +68,28 @@ FAULTS = (
 ) = range(1, len(FAULTS))  # fmt: skip
 
 
+class Stacks(NamedTuple):
+    """The bytes of stack for each worker and for the supervisor.
+
+    In memory, each worker's stack grows down from its `$mworker_base`, and its scratch bytes lie
+    above that. The supervisor's stack comes last.
+    """
+
+    worker: int = WORKER_STACK
+    supervisor: int = SUPERVISOR_STACK
+
+    @property
+    def worker_bases(self) -> np.ndarray:
+        """As offsets from the start of the stacks."""
+        below = self.worker + -self.worker % 16
+        return below + (below + WORKER_SCRATCH) * np.arange(WORKERS)
+
+    @property
+    def nbytes(self) -> int:
+        workers_end = int(self.worker_bases[-1]) + WORKER_SCRATCH
+        return workers_end + self.supervisor + -self.supervisor % 16
+
+
 def _record(*fields: tuple[Any, ...]) -> np.dtype:
     """Fields as NumPy takes them, but with several names at once."""
     return np.dtype(
@@ -86,6 +115,7 @@ CONTEXT = _record(
     ("number pc next ready", "i8"),
     ("start issued", "i8"),  # its place among the launch's starts, and its latest instruction's
     ("repeat_count repeat_first repeat_end status control tas", "i8"),
+    ("fp8_format fp8_scale", "i8"),
     ("raised", "u1"),  # all the `flags` so far
     # Of the instruction in hand: its exceptions, and whether an operand was NaN or infinite.
     ("signals", "u1"),
@@ -98,6 +128,7 @@ TILE = _record(
     ("base data interleaved top generation max_repeat", "i8"),
     ("initial_control weights_pointer home", "i8"),  # returning to `home` ends the supervisor
     ("cycle quiet_at running started traced touched", "i8"),  # `touched` is elements, as bits
+    ("initial_fp8_format initial_fp8_scale debug_data", "i8"),
     ("fault culprit address", "i8"),
 )
 

@@ -12,7 +12,8 @@ from tileflow.asm.sources import LABEL, MAX_DEPTH, AssemblyError, Statement, Whe
 
 MAX_STATEMENTS = 200_000  # that macros and repeats make in one file
 MAX_MADE = 2**23  # bytes in those
-MAX_LENGTH = 4096  # of a statement
+MAX_LENGTH = 4096  # of a statement, unless it lists strings
+_STRING_DIRECTIVES = (".ascii", ".asciz", ".string")
 
 _WORD = re.compile(rf"({SYMBOL})?\s*(.*)", re.DOTALL)
 _PIECE = re.compile(r""""(?:[^"\\]|\\.)*"|\s+|[^\s"(),]+|.""")
@@ -88,7 +89,7 @@ class Expander:
         for text, where in source:
             is_live = all(condition.holds for condition in conditions)
             with located(where):
-                if len(text) > MAX_LENGTH:
+                if len(text) > MAX_LENGTH and not text.startswith(_STRING_DIRECTIVES):
                     raise ValueError(f"a statement is longer than {MAX_LENGTH:,} characters")
                 word, rest = _keyword(text)
                 name = word.lower()
@@ -158,7 +159,9 @@ class Expander:
             uses = [_bound(word, self._macros[word], rest) | {"@": str(self._uses)}]
             self._uses += 1
         elif word.lower() == ".rept":
-            body, uses = _body(source, ".rept"), ({} for _ in range(self._evaluate(rest)))
+            body, count = _body(source, ".rept"), self._evaluate(rest)
+            _check_statements(self._made + _least_made(count, body))
+            uses = ({} for _ in range(count))
         else:
             name, *values = arguments(rest) or [""]
             body, uses = _body(source, ".irp"), [{name: _bare(value)} for value in values]
@@ -166,8 +169,7 @@ class Expander:
 
     def _substituted(self, body: list[Statement], values: Mapping[str, str]) -> Iterator[Statement]:
         self._made += 1 + len(body)
-        if self._made > MAX_STATEMENTS:
-            raise ValueError(f"macros and repeats make more than {MAX_STATEMENTS:,} statements")
+        _check_statements(self._made)
         values = {**values, "()": ""}
         for text, where in body:
             text = re.sub(r"\\(@|\(\)|[\w$]+)", lambda name: values.get(name[1], name[0]), text)
@@ -175,6 +177,33 @@ class Expander:
             if self._bytes > MAX_MADE:
                 raise ValueError(f"macros and repeats make more than {MAX_MADE:,} bytes of source")
             yield from split(text, where)
+
+
+def _check_statements(count: int) -> None:
+    if count > MAX_STATEMENTS:
+        raise ValueError(f"macros and repeats make more than {MAX_STATEMENTS:,} statements")
+
+
+def _least_made(count: int, body: list[Statement]) -> int:
+    """How many statements a `.rept` is sure to make, with the plain repeats nested in it."""
+    keywords = [_keyword(statement.text) for statement in body]
+    names = {word.lower() for word, _ in keywords}
+    if ".exitm" in names:
+        return 0
+    made = count * (1 + len(body))
+    if any(name.startswith(".if") or name in (".irp", ".macro") for name in names):
+        return made
+    turns = [count]  # how often each of the open repeats makes its body
+    for word, rest in keywords:
+        if word.lower() == ".rept":
+            turns.append(turns[-1] * int(rest) if re.fullmatch(r"[1-9][0-9]{0,17}", rest) else 0)
+        elif word.lower() == ".endr":
+            made += turns.pop()
+        elif len(turns) > 1:
+            made += turns[-1]
+        if made > MAX_STATEMENTS:
+            break
+    return made
 
 
 def _body(source: Iterator[Statement], opening: str) -> list[Statement]:

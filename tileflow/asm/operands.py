@@ -15,11 +15,14 @@ is a constant for the definition.
 import re
 from typing import NamedTuple
 
-from tileflow.asm.expressions import Undefined, Value
+from tileflow.asm.expressions import Value, linked_value
 from tileflow.asm.machine import AUX, HALVES, LOWER, SINGLES, UPPER, ZERO
 
 _ALIASES = {"bp": "m8", "fp": "m9", "lr": "m10", "sp": "m11", "mworker_base": "m12"}
 _ALIASES |= {"mvertex_base": "m13", "mzero": "m15", "azero": "a15", "azeros": "a14:15"}
+# Pairs and quads can also be named by their number. Number 15 reads as zeros.
+_ALIASES |= {f"ap{k}": f"a{2 * k}:{2 * k + 1}" for k in range(7)} | {"ap15": "a14:15"}
+_ALIASES |= {f"aq{k}": f"a{4 * k}:{4 * k + 3}" for k in range(3)} | {"aq15": "a12:15"}
 _REGISTER = re.compile(r"([ma])(\d{1,2})(?::(\d{1,2}))?(?::(b[lu]?))?(\+=|\+\+|@)?")
 _KIND = re.compile(r"=?([a-zA-Z]+)(\d*)(\*?)(\+=|\+\+|@|)\??")
 _FILES = {"m": (0, 1), "M": (0, 2), "a": (AUX, 1), "A": (AUX, 2), "Q": (AUX, 4)}
@@ -104,14 +107,7 @@ def _slots(kind: str, actual: Operand, externals: set[str] | None) -> list[Slot]
 def _immediate(
     letter: str, bits: int, actual: Value, externals: set[str] | None
 ) -> list[Slot] | None:
-    try:
-        value = actual()
-    except Undefined as error:
-        name = error.args[0]
-        if externals is None or letter != "label" or name.startswith(".L") or "#" in name:
-            raise
-        externals.add(name)
-        value = 0
+    value = linked_value(actual, externals if letter == "label" else None)
     word = value % 2**32
     signed = word - (word >> 31 << 32)
     fits = {"s": -(2**bits) <= 2 * signed < 2**bits, "t": not word & 0xFFFFF}

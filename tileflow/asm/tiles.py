@@ -21,6 +21,7 @@ from tileflow.parameters import Range, Size, convert
 LIMIT = 10**8  # cycles, unless a launch says otherwise
 TRACED = 10**6  # issues
 _QUANTUM = 2**22  # cycles between chances for Ctrl-C
+_MAX_NESTING = 100  # of lists in vertex state, which a list that holds itself would pass
 
 Vertex = bytes | Sequence[Any]
 Workers = Annotated[int, Range(1, WORKERS)]
@@ -105,15 +106,14 @@ class Tile:
         t, (base, interleaved, top) = self._state[0], m.MEMORY[program.generation]
         t["base"], t["interleaved"], t["top"] = base, interleaved, top
         t["generation"], t["max_repeat"] = program.generation, 2 ** (8 + 4 * program.generation) - 1
-        t["home"] = base + 4 * len(program.code) + 4
+        t["home"] = base + 4 * len(program.code) + m.HOME_OFFSET
         t["data"] = m.after_code(base + 4 * len(program.code))
         self._bytes[base : base + len(program.image)] = np.frombuffer(program.image, np.uint8)
         self._taken = [(0, base + len(program.image))]
-        stacks = self.put(np.zeros(m.STACKS, np.uint8))
+        stacks = self.put(np.zeros(program.stacks.nbytes, np.uint8))
         self._contexts["number"] = np.arange(WORKERS + 1)
-        bases = stacks + m.WORKER_STACK * np.arange(WORKERS)
-        self._contexts["registers"][:WORKERS, m.WORKER_BASE] = bases
-        self._stack = stacks + m.STACKS
+        self._contexts["registers"][:WORKERS, m.WORKER_BASE] = stacks + program.stacks.worker_bases
+        self._stack = stacks + program.stacks.nbytes
 
     @property
     def _bytes(self) -> np.ndarray:
@@ -147,8 +147,9 @@ class Tile:
     def get(self, address: int, dtype: DTypeLike, shape: int | Sequence[int]) -> np.ndarray:
         """A copy of what is at an address."""
         address, base = convert("address", address, int), int(self._state["base"][0])
-        shape = [convert("shape", n, _Length) for n in np.atleast_1d(shape).tolist()]
-        end = address + math.prod(shape) * np.dtype(dtype).itemsize
+        lengths = np.atleast_1d(np.asarray(shape, object)).tolist()
+        shape, dtype = [convert("shape", n, _Length) for n in lengths], _element_type(dtype)
+        end = address + math.prod(shape) * dtype.itemsize
         if not base <= address <= end <= len(self._bytes):
             raise TileflowError(f"the bytes from {address:#x} to {end:#x} are not in the tile")
         return self._bytes[address:end].copy().view(dtype).reshape(shape)
@@ -218,12 +219,21 @@ class Tile:
         if kind:
             what = "number" if kind == m.NO_CSR else "address"
             problem = f"{m.FAULTS[kind]} ({what} {address:#x})"
+        code_end = int(t["base"]) + 4 * len(self.program.code)
+        if kind == m.NO_INSTRUCTION and address == code_end + m.OVERFLOW_OFFSET:
+            problem = self._overflow(number)
         message = f"{who}: {problem}"
         if (k := int(self._contexts["issued"][number])) >= 0:
             where = self.program.statements[k].where
             when = "after" if kind == m.NO_INSTRUCTION else "in"
             message = f"{where}: {message}, {when} '{_source(self.program, k)}'{where.chain()}"
         return Fault(message, None if number == m.SUPERVISOR else number, address)
+
+    def _overflow(self, context: int) -> str:
+        stacks = self.program.stacks
+        if context == m.SUPERVISOR:
+            return f"stack overflow: {stacks.supervisor:,} bytes are too few"
+        return f"stack overflow: {stacks.worker:,} bytes are too few; raise `stack` in `assemble`"
 
 
 def _source(program: Program, instruction: int) -> str:
@@ -233,7 +243,7 @@ def _source(program: Program, instruction: int) -> str:
     return texts[0] if count == 1 else f"{{ {' ; '.join(texts)} }}"
 
 
-def pack(vertex: Vertex, put: Any) -> bytes:
+def pack(vertex: Vertex, put: Any, depth: int = 0) -> bytes:
     """Lay out a vertex's state as C does a struct.
 
     An int is a 32-bit word and a float a float32, a narrower NumPy scalar has its own size, bytes
@@ -241,8 +251,10 @@ def pack(vertex: Vertex, put: Any) -> bytes:
     """
     if isinstance(vertex, bytes | bytearray | np.ndarray):
         return _bytes_of(vertex).tobytes()
-    if not isinstance(vertex, Sequence):
+    if not isinstance(vertex, Sequence) or isinstance(vertex, str):
         raise TileflowError(f"vertex state is a list or bytes, not {vertex!r}")
+    if depth > _MAX_NESTING:
+        raise TileflowError(f"vertex state has lists nested more than {_MAX_NESTING} deep")
     state = b""
     item: Any
     for item in vertex:
@@ -250,7 +262,7 @@ def pack(vertex: Vertex, put: Any) -> bytes:
             state += item
             continue
         if isinstance(item, list | tuple) or np.ndim(item):
-            item = put(pack(item, put))
+            item = put(pack(item, put, depth + 1))
         if isinstance(item, int | np.int64 | np.uint64):
             if not -(2**31) <= item < 2**32:
                 raise TileflowError(f"{item} does not fit in a word of vertex state")
@@ -260,10 +272,23 @@ def pack(vertex: Vertex, put: Any) -> bytes:
     return state
 
 
+def _element_type(dtype: DTypeLike) -> np.dtype:
+    try:
+        element = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        element = np.dtype(object)
+    if element.hasobject or not element.itemsize:
+        raise TileflowError(f"dtype must be a NumPy type such as float16, not {dtype!r}")
+    return element
+
+
 def _bytes_of(array: Any) -> np.ndarray:
     if isinstance(array, bytes | bytearray):
         return np.frombuffer(array, np.uint8)
-    array = np.asarray(array)
+    try:
+        array = np.asarray(array)
+    except (TypeError, ValueError) as error:
+        raise TileflowError(f"a tile holds arrays of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise TileflowError(f"a tile holds numbers, not {array.dtype}")
     if array.dtype.kind != "u" and array.itemsize > 4:  # most likely NumPy's default, by mistake

@@ -7,6 +7,10 @@ from tileflow.asm.isa.definitions import FORMS, run_float, run_integer
 UNIMPLEMENTED = frozenset({
     "delay", "delaypic", "delayxpic", "f16v2class", "f16v4class", "f32class", "f32v2class",
     "ld64a32", "ldb16b16", "ldb8", "sans", "send", "sendoff", "sendpic", "sendpicp", "trap",
+    "strap",
+    # The C600's instructions for 8-bit floats.
+    "f16v2tof8", "f16v8tof8", "f8v2tof16", "f8v4tof16", "f8v4class", "f8v8hihov4amp",
+    "f8v8hihov4slic",
 })  # fmt: skip
 
 __all__ = [

@@ -8,6 +8,10 @@ from tileflow.asm.isa.integers import WORD
 from tileflow.numerics import WORKERS, inline
 
 LOCAL = 2  # the sync zone of a tile's own workers
+_DEBUG_DATA, _INITIAL_FP8_FORMAT, _INITIAL_FP8_SCALE = (
+    m.CSRS[name] for name in ("DBG_DATA", "FP_INFMT", "FP_ISCL")
+)
+_FP8_FORMAT, _FP8_SCALE = (m.CSRS[name] % 256 for name in ("FP_NFMT", "FP_SCL"))
 
 
 @instruction("nop")
@@ -69,6 +73,7 @@ def start(t: Record, worker: Record, entry: Bits, vertex: Bits) -> None:
     worker.pc, worker.registers[m.VERTEX_BASE], worker.is_active = entry, vertex, True
     worker.status, worker.repeat_count, worker.ready = 0, 0, t.cycle
     worker.start, t.started, t.running = t.started, t.started + 1, t.running + 1
+    worker.fp8_format, worker.fp8_scale = t.initial_fp8_format, t.initial_fp8_scale
     _set_control(worker, t.initial_control)
 
 
@@ -102,6 +107,8 @@ def get(c: Record, t: Record, contexts: Record, csr: Bits) -> Bits:
         return t.cycle >> 32 * (csr & 1)
     if csr == 0:
         return c.pc
+    if csr == _DEBUG_DATA:
+        return t.debug_data
     if c.number < WORKERS and csr < 7:
         bases = np.int64(c.registers[m.VERTEX_BASE]), np.int64(c.registers[m.WORKER_BASE])
         return (c.number, *bases, c.repeat_count, c.repeat_first, c.repeat_end)[csr - 1]
@@ -110,6 +117,10 @@ def get(c: Record, t: Record, contexts: Record, csr: Bits) -> Bits:
             return t.initial_control if csr == 0x20 else t.weights_pointer
         if 0x21 <= csr <= 0x26:
             return np.int64(contexts[csr - 0x21].registers[m.WORKER_BASE])
+        if csr == _INITIAL_FP8_FORMAT and t.generation > 1:
+            return t.initial_fp8_format
+        if csr == _INITIAL_FP8_SCALE and t.generation > 1:
+            return t.initial_fp8_scale
         if csr == 0x72:
             states = 1
             for k in range(WORKERS):
@@ -119,9 +130,17 @@ def get(c: Record, t: Record, contexts: Record, csr: Bits) -> Bits:
     return 0
 
 
-@instruction("put u8 m", is_control=True, supervisor_only=True)
-def put(t: Record, contexts: Record, csr: Bits, a: Bits) -> None:
-    if csr == 2:
+@instruction("put u8 m", is_control=True)
+def put(c: Record, t: Record, contexts: Record, csr: Bits, a: Bits) -> None:
+    if csr == _DEBUG_DATA:
+        t.debug_data = a
+    elif c.number != m.SUPERVISOR:
+        fault(t, m.WRONG_CONTEXT, c.pc)
+    elif csr == _INITIAL_FP8_FORMAT and t.generation > 1:
+        t.initial_fp8_format = a
+    elif csr == _INITIAL_FP8_SCALE and t.generation > 1:
+        t.initial_fp8_scale = a
+    elif csr == 2:
         for k in range(64 if a & m.CLEAR_WEIGHTS else 0):
             t.weights[k] = 0
     elif csr == 0x20:
@@ -136,6 +155,10 @@ def put(t: Record, contexts: Record, csr: Bits, a: Bits) -> None:
 
 @instruction("uget/get =a u8", is_control=True)
 def get_upper(c: Record, t: Record, csr: Bits) -> Bits:
+    if csr == _FP8_FORMAT and t.generation > 1:
+        return c.fp8_format
+    if csr == _FP8_SCALE and t.generation > 1:
+        return c.fp8_scale
     if csr > 8:
         fault(t, m.NO_CSR, 256 + csr)
     s0, s1 = np.int64(c.s0), np.int64(c.s1)
@@ -159,6 +182,10 @@ def put_upper(c: Record, t: Record, csr: Bits, a: Bits) -> None:
         c.s0, c.s1 = a | b << 32, (a << 13 | b >> 19) & WORD | (b << 13 | a >> 19) << 32
     elif csr == 8:
         c.tas = a
+    elif csr == _FP8_FORMAT and t.generation > 1:
+        c.fp8_format = a
+    elif csr == _FP8_SCALE and t.generation > 1:
+        c.fp8_scale = a
     elif csr:
         fault(t, m.NO_CSR, 256 + csr)
 

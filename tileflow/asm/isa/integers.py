@@ -3,7 +3,8 @@
 import numpy as np
 
 from tileflow.asm.isa.definitions import Bits, Record, instruction, signed
-from tileflow.numerics import simd
+from tileflow.asm.machine import LOWER, UPPER
+from tileflow.numerics import inline, simd
 
 WORD = 0xFFFFFFFF
 
@@ -13,12 +14,13 @@ def move(a: Bits) -> Bits:
     return a
 
 
-@instruction("add =m m m|i16")
+# A final z or s asks for the form whose immediate is extended with zeros or with its sign.
+@instruction("add =m m m|i16", "addz =m m u16", "adds =m m s16")
 def add(a: Bits, b: Bits) -> Bits:
     return a + b
 
 
-@instruction("sub =m m|i16 m", "sub =m m i16")
+@instruction("sub =m m|i16 m", "sub =m m i16", "subz =m u16 m", "subs =m s16 m")
 def subtract(a: Bits, b: Bits) -> Bits:
     return a - b
 
@@ -28,12 +30,12 @@ def multiply(a: Bits, b: Bits) -> Bits:
     return a * b
 
 
-@instruction("min =m m m|i16")
+@instruction("min =m m m|i16", "minz =m m u16", "mins =m m s16")
 def minimum(a: Bits, b: Bits) -> Bits:
     return min(signed(a), signed(b))
 
 
-@instruction("max =m m m|i16")
+@instruction("max =m m m|i16", "maxz =m m u16", "maxs =m m s16")
 def maximum(a: Bits, b: Bits) -> Bits:
     return max(signed(a), signed(b))
 
@@ -83,7 +85,7 @@ def shift_signed(a: Bits, b: Bits) -> Bits:
     return signed(a) >> (b & 31)
 
 
-@instruction("cmpeq =m m m|i16")
+@instruction("cmpeq =m m m|i16", "cmpeqz =m m u16", "cmpeqs =m m s16")
 def equal(a: Bits, b: Bits) -> Bits:
     return a == b
 
@@ -109,14 +111,24 @@ def move_if(c: Record, i: Record, condition: Bits, a: Bits) -> Bits:
     return a if condition else np.int64(c.registers[i.low[0]])
 
 
-@instruction("sort4x16lo =m m m", "sort4x16lo =a a a")
-def low_halves(a: Bits, b: Bits) -> Bits:
-    return a & 0xFFFF | b << 16
+@inline
+def _broadcast(i: Record, bits: Bits) -> Bits:
+    """A first source that is written with `:BL` or `:BU` has that half in both places."""
+    if i.format[1] == LOWER:
+        return (bits & 0xFFFF) * 0x10001
+    if i.format[1] == UPPER:
+        return (bits >> 16) * 0x10001
+    return bits
 
 
-@instruction("sort4x16hi =m m m", "sort4x16hi =a a a")
-def high_halves(a: Bits, b: Bits) -> Bits:
-    return a >> 16 | b & 0xFFFF0000
+@instruction("sort4x16lo =m m m", "sort4x16lo =a h2* a")
+def low_halves(i: Record, a: Bits, b: Bits) -> Bits:
+    return _broadcast(i, a) & 0xFFFF | b << 16
+
+
+@instruction("sort4x16hi =m m m", "sort4x16hi =a h2* a")
+def high_halves(i: Record, a: Bits, b: Bits) -> Bits:
+    return _broadcast(i, a) >> 16 | b & 0xFFFF0000
 
 
 @instruction("roll16 =m m m", "roll16 =a a a")

@@ -1,4 +1,4 @@
-// tileflow's stand-in for the Poplar SDK header of this name. Stacks have a fixed size here.
+// tileflow's stand-in for the Poplar SDK header of this name. `assemble` sets the stack size.
 #pragma once
 
 #define FUNCTION_IS_WORKER "ax"
