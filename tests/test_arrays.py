@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import struct
+from pathlib import Path
 
 import netCDF4
 import numpy as np
@@ -131,3 +132,18 @@ def test_values_that_xarray_marked_as_missing_are_pointed_out(encoding):
     data.to_zarr("a.zarr", zarr_format=2, encoding={"x": encoding})
     with pytest.warns(tfl.TileflowWarning, match="read as NaN"):
         np.testing.assert_array_equal(read("a.zarr"), [1.5, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("options", "chunk"),
+    [
+        ({"zarr_format": 2, "compressors": {"id": "blosc"}}, "0.0"),
+        ({"zarr_format": 3, "compressors": zarr.codecs.BloscCodec()}, "c/0/0"),
+    ],
+)
+def test_a_zarr_chunk_that_is_cut_short(options, chunk):
+    zarr.create_array("x.zarr", shape=X.shape, dtype=X.dtype, **options)[:] = X
+    np.testing.assert_array_equal(read("x.zarr"), X)
+    os.truncate(path := Path("x.zarr", chunk), path.stat().st_size - 3)
+    with pytest.raises(tfl.TileflowError, match="is cut short"):
+        read("x.zarr")

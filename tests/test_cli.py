@@ -192,10 +192,11 @@ def test_what_is_too_large_is_refused_before_planning(tileflow, words, status, w
     assert run.exit_code == status and why in run.stderr
 
 
-def test_a_run_does_not_replace_a_sweep(tileflow):
-    tileflow("sweep dropout tiles=4 partition=1,3 --out study.nc")
-    assert tileflow("run dropout --out study.nc").exit_code == 2
-    assert tfl.load("study.nc").busy_tiles.values.tolist() == [1, 3]
+@pytest.mark.parametrize("name", ["study.nc", "study.zarr"])
+def test_a_run_does_not_replace_a_sweep(tileflow, name):
+    tileflow(f"sweep dropout tiles=4 partition=1,3 --out {name}")
+    assert tileflow(f"run dropout --out {name}").exit_code == 2
+    assert tfl.load(name).busy_tiles.values.tolist() == [1, 3]
 
 
 def test_plot_and_trace(tileflow, tmp_path):

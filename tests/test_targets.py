@@ -90,3 +90,12 @@ def test_a_file_may_spell_a_field_in_any_way_but_only_once(tmp_path):
     path.write_text("tiles = 4\nTiles = 8")
     with pytest.raises(tfl.TileflowError, match="sets tiles twice"):
         tfl.target(path)
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"), [("clock = 2GHz", "'clock = 2GHz'"), ("tiles =\xa08", r"'tiles =\\xa08'")]
+)
+def test_a_line_that_is_not_toml_is_quoted(tmp_path, line, shown):
+    (path := tmp_path / "mine.toml").write_text(f"ipus = 2\n{line}\n", "utf-8")
+    with pytest.raises(tfl.TileflowError, match=f"line 2.*{shown}"):
+        tfl.target(path)

@@ -188,7 +188,7 @@ def _zarr(path: Path) -> Mapping[Any, Any]:
     """xarray's stores keep their labels. Others are a plain array, or a group of them."""
     import zarr  # slow
 
-    refuse_pickles(path)
+    check_zarr(path)
     node = zarr.open(path, mode="r")
     if isinstance(node, zarr.Array):
         return {path.stem: node}
@@ -216,15 +216,37 @@ def _labelled_zarr(path: Path, arrays: Mapping[str, Any]) -> xr.Dataset:
     return xr.decode_cf(dataset, decode_times=False)
 
 
-def refuse_pickles(store: Path) -> None:
+def check_zarr(store: Path) -> None:
+    """Refuse what the zarr library would unpickle, or would misread without a word."""
+    for folder, _, files in os.walk(store, followlinks=True):
+        for name in {".zarray", ".zmetadata", "zarr.json"}.intersection(files):
+            part = Path(folder, name)
+            try:
+                metadata = json.loads(part.read_bytes(), object_hook=_refuse_pickle)
+            except json.JSONDecodeError:
+                raise ValueError(f"its part {part.relative_to(store)} is damaged") from None
+            if _is_blosc(metadata):
+                _refuse_cut_chunks(store, part.parent)
+
+
+def _refuse_pickle(table: dict[str, Any]) -> dict[str, Any]:
     """A Zarr store names its codecs, and one of those that it may name is pickle."""
+    if "pickle" in str(table.get("id") or table.get("name")).lower().split("."):
+        raise ValueError("it holds pickled data")
+    return table
 
-    def check(table: dict[str, Any]) -> dict[str, Any]:
-        if "pickle" in str(table.get("id") or table.get("name")).lower().split("."):
-            raise ValueError("it holds pickled data")
-        return table
 
-    for name in ".zarray", ".zmetadata", "zarr.json":
-        for folder, _, files in os.walk(store, followlinks=True):
-            if name in files:
-                json.loads(Path(folder, name).read_bytes(), object_hook=check)
+def _is_blosc(metadata: Mapping[str, Any]) -> bool:
+    """Whether it describes an array, of format 2 or 3, whose chunks are as Blosc wrote them."""
+    last_codec = (metadata.get("codecs") or [metadata.get("compressor") or {}])[-1]
+    return (last_codec.get("id") or last_codec.get("name")) in ("blosc", "numcodecs.blosc")
+
+
+def _refuse_cut_chunks(store: Path, array: Path) -> None:
+    """Blosc trusts the length in bytes 12 to 15 of its header, and reads past a chunk's end."""
+    for chunk in array.rglob("*"):
+        if re.fullmatch(r"(c\.)?[\d.]+|c", chunk.name) and chunk.is_file():
+            with chunk.open("rb") as file:
+                length = int.from_bytes(file.read(16)[12:], "little")
+            if chunk.stat().st_size < max(length, 16):
+                raise ValueError(f"its part {chunk.relative_to(store)} is cut short")

@@ -169,9 +169,21 @@ def _built_in(name: str) -> Target:
 
 def _read(path: Path) -> Target:
     with reading(f"the target {path}"):
-        if not (fields := tomllib.loads(read_text(path))):
+        if not (fields := _parsed(read_text(path))):
             raise ValueError("it sets no field")
         return target({"name": path.stem} | _by_field(fields))
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    """tomllib says only where a fault is. Quoting the line shows it, even if it is invisible."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise ValueError(
+            f'{error} in {line[:60]!r}; TOML has lines such as tiles = 64 and clock = "2GHz"'
+        ) from None
 
 
 def _by_field(entries: Mapping[str, Any]) -> dict[str, Any]:

@@ -84,7 +84,11 @@ def test_a_run_on_a_toml_machine_repeats_without_the_file(tmp_path):
 
 def test_damage_is_reported(result, tmp_path):
     tfl.save(result, tmp_path / "run.zarr")
-    (tmp_path / "run.zarr/outputs/grad/0.0.0").unlink()
+    chunk = tmp_path / "run.zarr/outputs/grad/0.0.0"
+    chunk.write_bytes(chunk.read_bytes()[:-8])
+    with pytest.raises(tfl.TileflowError, match="is cut short"):
+        tfl.load(tmp_path / "run.zarr")
+    chunk.unlink()
     with pytest.raises(tfl.TileflowError, match=r"outputs/grad/0\.0\.0 is missing"):
         tfl.load(tmp_path / "run.zarr")
     result.drop_nodes("profile").to_netcdf(tmp_path / "run.nc")

@@ -77,6 +77,12 @@ def test_rows_that_only_look_like_totals_are_cases(read):
     assert [*read("case,size\ntotal,1\nmean,5\nsum,9")] == ["total", "mean", "sum"]
 
 
+def test_a_footnote_that_is_read_as_a_case_is_pointed_out(read):
+    assert read(CLEAN + "defaults,,\n")["defaults"] == {}
+    with pytest.warns(tfl.TileflowWarning, match="line 5 is read as a case"):
+        read(CLEAN + "\nSource: our paper,,\n")
+
+
 def test_numbers_that_name_the_cases_are_pointed_out(read):
     assert read("layer,size\n1,8\n2,9") == {"1": {"size": 8}, "2": {"size": 9}}
     with pytest.warns(tfl.TileflowWarning, match="'width' is no parameter"):

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import xarray as xr
 
-from tileflow.arrays import NETCDF_LOCK, refuse_pickles
+from tileflow.arrays import NETCDF_LOCK, check_zarr
 from tileflow.errors import TileflowError, cause, reading
 from tileflow.results import migrations, points
 from tileflow.results.journals import read_journal
@@ -80,10 +80,17 @@ def check_writable(path: Path) -> None:
 
 def holds_sweep(path: Path) -> bool:
     with suppress(TileflowError), reading(path):
-        refuse_pickles(path)
-        with _lock_for(path), xr.open_dataset(path, engine=_engine(path)) as stored:
+        if _engine(path) == "zarr":  # its attributes tell, even if its chunks are damaged
+            return "sweep" in _zarr_attributes(path)
+        with NETCDF_LOCK, xr.open_dataset(path, engine="netcdf4") as stored:
             return points.is_sweep(stored)
     return False
+
+
+def _zarr_attributes(store: Path) -> Mapping[str, Any]:
+    import zarr  # slow
+
+    return zarr.open_group(store, mode="r", use_consolidated=False).attrs
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -110,7 +117,7 @@ def _read(path: Path) -> xr.DataTree:
     engine = _engine(path)
     with reading(path):
         path.stat()
-        refuse_pickles(path)
+        check_zarr(path)
         for listing in path.glob(_CONTENTS):
             for name in json.loads(listing.read_text("utf-8")):
                 if not (path / name).exists():

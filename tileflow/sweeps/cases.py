@@ -22,6 +22,7 @@ MAX_POINTS = 100_000  # of a sweep
 _NAME_HEADINGS = ("case", "name")
 _NOTE_HEADINGS = ("note", "notes", "comment", "comments", "description", "remark", "remarks")
 _TOTAL = re.compile(r"(grand |sub-?)?totals?( ?\(.*\))?:?", re.IGNORECASE)
+_PROSE = re.compile(r": |(\s\S+){2}")  # unlike a name, it has a colon or three words
 _MEAN = re.compile(r"(average|avg|mean):?", re.IGNORECASE)
 _SUM = re.compile(r"(sum|all|overall):?", re.IGNORECASE)
 
@@ -73,6 +74,9 @@ class _CaseTable:
             if name in cases:
                 raise ValueError(f"line {row.line}: it has two cases named {name!r}")
             cases[name] = self._settings(row)
+            if not cases[name] and _PROSE.search(name):
+                message = f"line {row.line} is read as a case; if it is a note, start it with '# '"
+                warnings.warn(message, TileflowWarning, stacklevel=2)
         return cases
 
     def _name(self, row: Row) -> str:
@@ -139,8 +143,8 @@ class _CaseTable:
         except TileflowError as error:
             reason = str(error).rstrip(".") if header.cells[column] else reason
         return ValueError(
-            f"line {header.line}, column {column + 1}: {reason}. To keep a column that sets "
-            "nothing, head it `notes`"
+            f"line {header.line}, column {column + 1}: {reason}. If this column names the "
+            "cases, head it `case`, and if it is to be ignored, `notes`"
         )
 
     def _settings(self, row: Row) -> dict[str, Cell]:
@@ -178,10 +182,10 @@ class _CaseTable:
 
     def _is_summary(self, row: Row, earlier: list[Row]) -> bool:
         """Whether the row totals or averages the earlier ones, as a spreadsheet's last row may."""
-        label = next(cell for cell in row.cells if cell)
-        is_unnamed = not self._name(row) and len(earlier) > 1 and all(map(self._name, earlier))
         if not earlier:
             return False
+        label = next(cell for cell in row.cells if cell)
+        is_unnamed = not self._name(row) and len(earlier) > 1 and all(map(self._name, earlier))
         if _MEAN.fullmatch(label):
             return self._adds_up(row, earlier, divisor=len(earlier))
         if _TOTAL.fullmatch(label) and not self._adds_up(row, earlier):
