@@ -219,13 +219,14 @@ def _labelled_zarr(path: Path, arrays: Mapping[str, Any]) -> xr.Dataset:
 def check_zarr(store: Path) -> None:
     """Refuse what the zarr library would unpickle, or would misread without a word."""
     for folder, _, files in os.walk(store, followlinks=True):
-        for name in {".zarray", ".zmetadata", "zarr.json"}.intersection(files):
-            part = Path(folder, name)
+        for name in {".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json"} & {*files}:
+            part, has_codecs = Path(folder, name), name not in (".zattrs", ".zgroup")
+            hook = _refuse_pickle if has_codecs else None
             try:
-                metadata = json.loads(part.read_bytes(), object_hook=_refuse_pickle)
+                metadata = json.loads(part.read_bytes(), object_hook=hook)
             except json.JSONDecodeError:
                 raise ValueError(f"its part {part.relative_to(store)} is damaged") from None
-            if _is_blosc(metadata):
+            if has_codecs and _is_blosc(metadata):
                 _refuse_cut_chunks(store, part.parent)
 
 
