@@ -5,8 +5,9 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - dask-core>=2025.4
-  - distributed>=2025.4
+  - cloudpickle>=3.0
+  - dask-core>=2025.5.1
+  - distributed>=2025.5.1
   - lazy-loader>=0.4
   - locket>=1.0
   - matplotlib-base>=3.10

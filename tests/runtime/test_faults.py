@@ -16,9 +16,17 @@ from tileflow.runtime import runs
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 
 
+# On a busy computer, killed Dask workers are slow to come back.
+pytestmark = pytest.mark.filterwarnings("ignore:waiting for:tileflow.TileflowWarning")
+
+
 @pytest.fixture(scope="module")
 def fragile():
-    with LocalCluster(2, **LOOPBACK) as cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        LocalCluster(n_workers=2, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 
@@ -96,7 +104,7 @@ def test_workers_spill_and_finish(tmp_path):
     layer = {"size": 2**24, "tiles": 256, "tiles_per_task": 16}
     with (
         dask.config.set(config),
-        LocalCluster(1, **LOOPBACK, **limits) as cluster,
+        LocalCluster(n_workers=1, **LOOPBACK, **limits) as cluster,
         Client(cluster) as client,
     ):
         run = tfl.run("scaled-add", **layer)
@@ -106,7 +114,7 @@ def test_workers_spill_and_finish(tmp_path):
 
 
 def test_an_unreachable_scheduler(monkeypatch):
-    monkeypatch.setattr("tileflow.runtime.clusters.PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("tileflow.runtime.connections.CONNECT_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(tfl.TileflowError, match="cannot reach a Dask scheduler"):
@@ -122,7 +130,10 @@ def test_an_unreachable_scheduler(monkeypatch):
     ],
 )
 def test_workers_with_another_tileflow(damage, message):
-    with LocalCluster(1, **LOOPBACK) as cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        LocalCluster(n_workers=1, **LOOPBACK) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         client.run(exec, damage, {})
         with pytest.raises(tfl.TileflowError, match=f"worker tcp://127.0.0.1.*{message}"):
             tfl.run("dropout", scheduler=client)

@@ -1,140 +1,103 @@
-"""Running on a `distributed` cluster."""
+"""Running on a `distributed` cluster, whose Dask workers come late, pause and leave."""
 
-import logging
-import warnings
+import time
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import dask.threaded
-import numpy as np
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task
-from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, Scheduler, get_worker
 
-from tileflow.errors import TileflowError, TileflowWarning
+from tileflow.errors import TileflowError
 from tileflow.progress import Progress
-from tileflow.runtime.tasks import Tasks
-from tileflow.versions import SOURCE, __version__
+from tileflow.runtime.pins import Pins, rebalance
+from tileflow.runtime.rosters import Roster
+from tileflow.runtime.tasks import Tasks, task_name
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 5  # for a scheduler to answer, and before saying that it has no workers
 ATTEMPTS = 4  # in a row that gain nothing
 SCATTERED_AT_ONCE = 16
+WATCH_SECONDS = 1.0  # between looks at the Dask workers, while tasks run
+# A run cannot regroup its tiles. It is cut for at least so many threads, so that it has tasks for
+# Dask workers that come late.
+FEWEST_THREADS = 4
 
 
-@contextmanager
-def client_of(scheduler: Any) -> Iterator[Client]:
-    """A Client as it is, or a new one for "local" or an address, which is closed afterwards."""
-    if isinstance(scheduler, Client):
-        yield scheduler
-    elif str(scheduler).lower() == "local":
-        try:
-            cluster = LocalCluster(
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                silence_logs=logging.CRITICAL,
-                # Ctrl-C reaches the Dask workers too, but it is the client that stops them.
-                preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"],
-            )
-        except RuntimeError as error:
-            raise TileflowError(
-                f"cannot start a local cluster ({error}). Its processes import the main script, so "
-                'a script must start it under `if __name__ == "__main__":`'
-            ) from None
-        with cluster, Client(cluster, set_as_default=False) as client:
-            yield client
-    else:
-        try:
-            client = Client(scheduler, timeout=PATIENCE_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise TileflowError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-        with client:
-            yield client
+class OutputsLost(TileflowError):
+    """A Dask worker died with a part of a finished run."""
 
 
 class Cluster:
     """A `Runner` whose handles are futures.
 
     Each run of tiles is loosely pinned to a Dask worker, so messages travel and memories stay.
+    The pins are dealt again before each window, among the Dask workers that there are by then.
     """
 
     is_remote = True
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        self._pinned: dict[Any, str] = {}  # by first tile
-        self._survey()
+        self._pins: Pins = {}
+        self._roster = Roster(client)
+        self._roster.wait()
+        self.threads = max(FEWEST_THREADS, sum(self._roster.threads.values()))
 
-    def _survey(self) -> None:
-        """Wait for a Dask worker, and check that the whole cluster has this tileflow."""
-
-        def installed() -> str:  # a local function travels by value, so it runs without tileflow
-            try:
-                from tileflow import versions
-
-                return f"tileflow {versions.__version__} (source {versions.SOURCE})"
-            except ImportError as error:
-                return f"no usable tileflow ({error})"
-
-        if self.client.status != "running":
-            raise TileflowError("the Dask client is closed, or has lost its scheduler")
-        found = {"scheduler": self.client.run_on_scheduler(installed)}
-        while not (threads := self.client.nthreads()):
-            demand = self.client.submit(int, pure=False)  # which makes an adaptive cluster grow
-            try:
-                demand.result(PATIENCE_SECONDS)
-            except TimeoutError:
-                message = "waiting for the cluster's first worker"
-                warnings.warn(message, TileflowWarning, stacklevel=2)
-                demand.result()
-        answers = self.client.run(installed, on_error="ignore")
-        found |= {f"worker {address}": answer for address, answer in answers.items()}
-        for who, answer in found.items():
-            if answer != f"tileflow {__version__} (source {SOURCE})":
-                raise TileflowError(
-                    f"the Dask {who} has {answer}, and this is {installed()}; install the same "
-                    "tileflow for the scheduler and every worker, and restart them"
-                )
-        self._workers, self.threads = sorted(threads), sum(threads.values())
+    def require(self, cargo: Any) -> None:
+        self._roster.require(cargo)
 
     def place(self, tasks: list[Task]) -> list[Any]:
         """Scattering keeps large inputs out of the graph."""
+        self._pins = {_first_tile(task): "" for task in tasks}
+        self._deal()
+        shares = [[*share] for _, share in groupby(tasks, lambda x: self._pins[_first_tile(x)])]
         futures: list[Future] = []
-        shares = np.array_split(np.arange(len(tasks)), len(self._workers))
-        for worker, share in zip(self._workers, shares, strict=True):
+        for share in shares:
             for first in range(0, len(share), SCATTERED_AT_ONCE):
-                some: Tasks = {tasks[k].key: tasks[k] for k in share[first:][:SCATTERED_AT_ONCE]}
-                self._pinned |= {key[-1]: worker for key in some}
-                values = list(dask.threaded.get(some, [*some]))
-                futures += self.client.scatter(values, [worker], hash=False, timeout=1)
+                futures += self._scatter(share[first : first + SCATTERED_AT_ONCE])
         return futures
 
     def run(self, tasks: Tasks, keys: list[Any], progress: Progress) -> list[Any]:
-        pins = defaultdict(list)
+        self._deal()
+        workers = defaultdict(list)
         for key in tasks:
-            if isinstance(key, tuple) and key[0].startswith(("tile-", "send-", "fill-")):
-                pins[key] = [self._pinned[key[-1]]] if key[-1] in self._pinned else []
-        with self._submitted(tasks, keys, workers=pins.__getitem__) as futures:
-            for done, future in enumerate(as_completed(futures, loop=self.client.loop), start=1):
-                if future.status != "finished":
-                    future.result()
-                progress(done / len(futures))
-        return futures
+            is_tiles = isinstance(key, tuple) and key[0].startswith(("tile-", "send-", "fill-"))
+            if is_tiles and key[-1] in self._pins:
+                workers[key] = [self._pins[key[-1]]]
+        return self._complete(tasks, keys, workers, progress)
 
     def gather(self, handles: list[Any]) -> list[Any]:
         return list(self.client.gather(handles))
 
+    def keep(self, handles: list[Any]) -> list[Any]:
+        """Dask answers the loss of a result by running its task again, and these then say why not.
+
+        Without them it would find that the run's inputs are gone, and cancel without a reason.
+        """
+        name, holders = task_name("kept", uuid.uuid4().hex), self.client.who_has(handles)
+        tasks: Tasks = {}
+        workers = {}
+        for k, handle in enumerate(handles):
+            tasks[name, k] = Task((name, k), _take_over, handle.key)
+            workers[name, k] = list(holders.get(handle.key, ()))
+        return self._complete(tasks, [*tasks], workers, lambda fraction: None)
+
     def stream(self, tasks: Tasks, finished: Callable[[Any, Any], object]) -> None:
         with self._submitted(tasks, [*tasks]) as futures:
-            for future in as_completed(futures, loop=self.client.loop):
+            for future in self._as_completed(futures, tasks):
                 try:
                     result = future.result()
                 except KilledWorker as error:
                     result = error
+                self._roster.refresh()  # a newcomer with another tileflow may have made it
                 finished(future.key, result)
                 future.release()
 
@@ -142,28 +105,77 @@ class Cluster:
         """Dask cannot recompute what was scattered, so it cancels all that depended on it."""
         failures: list[int] = []
         while True:
+            departures = self._roster.departures
             try:
                 return attempt()
-            except (CancelledError, KilledWorker, OSError, KeyError, RuntimeError) as error:
-                # Talking to a Dask worker as it dies fails in many ways.
-                if not isinstance(error, CancelledError | KilledWorker) and self._is_whole():
+            except TileflowError as error:
+                if not isinstance(error, OutputsLost):
                     raise
-                failures.append(gains())
-                if failures.count(gains()) == ATTEMPTS:
-                    raise TileflowError(
-                        f"gave up after losing work on the cluster {ATTEMPTS} times: {error}"
-                    ) from error
-            self._survey()
+                loss = str(error)
+            except Exception as error:
+                # Tasks fail in many ways beside a Dask worker that is dying, or that is a stranger.
+                self._roster.refresh()
+                is_loss = isinstance(error, CancelledError | KilledWorker)
+                is_loss |= self._roster.departures > departures
+                if not is_loss and self._roster.all_answer():
+                    raise
+                loss = str(error)
+            failures.append(gains())
+            if failures.count(gains()) == ATTEMPTS:
+                raise TileflowError(
+                    f"gave up after losing work on the cluster {ATTEMPTS} times: {loss}"
+                )
 
-    def _is_whole(self) -> bool:
-        if self.client.status != "running":
-            return False
-        return set(self._workers) <= self.client.run(int, on_error="ignore").keys()
+    def _deal(self) -> None:
+        self._roster.wait()
+        self._pins = rebalance(self._pins, self._roster.threads)
+
+    def _scatter(self, tasks: list[Task]) -> list[Future]:
+        """Run neighbouring tasks here, and send their results to one Dask worker."""
+        graph: Tasks = {task.key: task for task in tasks}
+        values = list(dask.threaded.get(graph, [*graph]))
+        while True:
+            worker = self._pins[_first_tile(tasks[0])]
+            try:
+                return list(self.client.scatter(values, [worker], hash=False, timeout=1))
+            except TimeoutError:  # it has paused since the last deal
+                self._deal()
+
+    def _complete(
+        self, tasks: Tasks, keys: list[Any], workers: dict[Any, list[str]], progress: Progress
+    ) -> list[Future]:
+        """Run a graph whose tasks prefer these Dask workers, and wait for these keys."""
+        pins = {"workers": workers.__getitem__, "allow_other_workers": True}
+        with self._submitted(tasks, keys, pins) as futures:
+            for done, future in enumerate(self._as_completed(futures, tasks), start=1):
+                if future.status != "finished":
+                    future.result()
+                progress(done / len(futures))
+            self._roster.refresh()  # a newcomer with another tileflow may have taken part
+        return futures
+
+    def _as_completed(self, futures: list[Future], tasks: Tasks) -> Iterator[Future]:
+        """The futures as they end. Meanwhile it watches the Dask workers."""
+        ended: SimpleQueue[Future] = SimpleQueue()
+        for future in futures:
+            future.add_done_callback(ended.put)
+        remaining, watched_at = len(futures), time.monotonic()
+        while remaining:
+            with suppress(Empty):
+                yield ended.get(timeout=WATCH_SECONDS)
+                remaining -= 1
+            if time.monotonic() - watched_at >= WATCH_SECONDS:
+                self._roster.refresh()
+                if self._roster.resting and self._roster.threads:
+                    self.client.run_on_scheduler(_relieve, self._roster.resting, {*tasks})
+                watched_at = time.monotonic()
 
     @contextmanager
-    def _submitted(self, tasks: Tasks, keys: list[Any], **pins: Any) -> Iterator[list[Future]]:
+    def _submitted(
+        self, tasks: Tasks, keys: list[Any], annotations: dict[str, Any] | None = None
+    ) -> Iterator[list[Future]]:
         """Futures that are cancelled if the block fails or is interrupted."""
-        layer = MaterializedLayer(tasks, pins | {"allow_other_workers": True} if pins else None)
+        layer = MaterializedLayer(tasks, annotations)
         graph = HighLevelGraph({"tileflow": layer}, {"tileflow": set()})
         futures = list(self.client.get(graph, keys, sync=False)) if keys else []
         try:
@@ -172,3 +184,37 @@ class Cluster:
             if self.client.status == "running":
                 self.client.cancel(futures)
             raise
+
+
+def _first_tile(task: Any) -> int:
+    return int(task.key[-1])
+
+
+def _relieve(addresses: list[str], keys: set[Any], dask_scheduler: Scheduler) -> None:
+    """Take back those of our tasks that wait on these Dask workers, and assign them anew.
+
+    Dask leaves a paused worker the tasks that it already has, however long it stays paused.
+    """
+    waiting: list[Any] = []
+    for address in dask_scheduler.workers.keys() & addresses:
+        worker = dask_scheduler.workers[address]
+        waiting += [task.key for task in worker.processing if task not in worker.executing]
+    ours = keys.intersection(waiting)
+    dask_scheduler.transitions(dict.fromkeys(ours, "released"), f"relieve-{time.time()}")
+
+
+async def _take_over(key: Any) -> Any:
+    """Another task's result, with no dependency on it.
+
+    It is a coroutine because only a Dask worker's event loop may touch that worker's data.
+    """
+    worker = get_worker()
+    if key in worker.data:
+        return worker.data[key]
+    answer = await worker.scheduler.gather(keys=[key])
+    if answer["status"] != "OK":
+        raise OutputsLost(
+            "a Dask worker that held part of this run's lazy outputs has died, so they are lost; "
+            "run the program again"
+        )
+    return answer["data"][key]

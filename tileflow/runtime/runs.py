@@ -35,6 +35,7 @@ class Values(NamedTuple):
 def execute(
     schedule: Schedule, runner: Runner, width: int, lazy: bool, progress: Progress
 ) -> Values:
+    runner.require(_cargo(schedule))
     builder = TaskBuilder(schedule, width)
     run = _Run(builder, runner, sum(step.count for step in schedule.steps), progress)
 
@@ -50,6 +51,7 @@ def execute(
         reads = zip(keys, builder.memories, strict=True)
         tasks = {key: Task(key, report, memory) for key, memory in reads}
         found = hosts.findings(builder, runner.gather(runner.run(tasks, keys, lambda part: None)))
+        builder.memories = runner.keep(builder.memories)
         return Values(hosts.lazy_outputs(builder), *found, run.tasks)
 
     try:
@@ -58,6 +60,12 @@ def execute(
         builder.memories = []  # a traceback would keep them on the cluster
         if run.saved.folder:
             run.saved.folder.cleanup()
+
+
+def _cargo(schedule: Schedule) -> list[Any]:
+    """The parts of a schedule that may hold a user's code: its codelets and its lazy inputs."""
+    codelets = [call.codelet for step in schedule.steps for call in step.calls]
+    return codelets + [values for _, values in schedule.inputs if hosts.is_lazy(values)]
 
 
 def isolate(

@@ -8,10 +8,11 @@ from typing import Any, Literal, Protocol, TypeVar
 import dask.config
 import dask.local
 import dask.threaded
+from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
-from tileflow.errors import unknown
+from tileflow.errors import TileflowError, unknown
 from tileflow.parameters import Count, convert
 from tileflow.progress import Progress
 from tileflow.runtime.tasks import Tasks
@@ -21,13 +22,21 @@ Finished = Callable[[Any, Any], object]  # is told a task's key and its result
 
 _LOCAL = {"threads": dask.threaded.get, "sync": dask.local.get_sync}
 _NAMES = [*_LOCAL, "local"]
+_LOCAL |= {  # Dask's other names for them
+    "threading": dask.threaded.get,
+    "synchronous": dask.local.get_sync,
+    "single-threaded": dask.local.get_sync,
+}
 
 
 class Runner(Protocol):
     """Results stay where they are made. Their handles can be arguments of later tasks."""
 
     is_remote: bool
-    threads: int
+    threads: int  # that a run should keep busy
+
+    def require(self, cargo: Any) -> None:
+        """Refuse the user's code that tasks will carry, if it cannot run where they do."""
 
     def place(self, tasks: list[Task]) -> list[Any]:
         """Run tasks in this process, and spread their results over the Dask workers in order."""
@@ -37,6 +46,9 @@ class Runner(Protocol):
 
     def gather(self, handles: list[Any]) -> list[Any]:
         """Their values."""
+
+    def keep(self, handles: list[Any]) -> list[Any]:
+        """Handles to the same values, for use after the run."""
 
     def stream(self, tasks: Tasks, finished: Finished) -> None:
         """Run independent tasks. One that kills its Dask workers has that error as its result."""
@@ -53,6 +65,9 @@ class Local:
     def __init__(self, name: str) -> None:
         self._get: Any = _LOCAL[name]
 
+    def require(self, cargo: Any) -> None:
+        """Nothing leaves this process."""
+
     def place(self, tasks: list[Task]) -> list[Any]:
         return list(self._get({task.key: task for task in tasks}, [task.key for task in tasks]))
 
@@ -63,6 +78,9 @@ class Local:
         return list(self._get(tasks, keys, callbacks=[(None, None, None, after, None)]))
 
     def gather(self, handles: list[Any]) -> list[Any]:
+        return handles
+
+    def keep(self, handles: list[Any]) -> list[Any]:
         return handles
 
     def stream(self, tasks: Tasks, finished: Finished) -> None:
@@ -86,7 +104,8 @@ def task_width(tiles_per_task: int | str, tiles: int, threads: int = CPU_COUNT) 
 def check_how(scheduler: Any, tiles_per_task: int | str) -> None:
     """Refuse a misspelt way to run, without connecting to anything."""
     task_width(tiles_per_task, 1)
-    named = isinstance(scheduler, str) and (":" in scheduler or scheduler.lower() in _NAMES)
+    names = [*_NAMES, *_LOCAL]
+    named = isinstance(scheduler, str) and (":" in scheduler or scheduler.lower() in names)
     if not (named or scheduler is None or hasattr(scheduler, "scheduler_info")):
         raise unknown("scheduler", scheduler, [*_NAMES, "an address such as tcp://host:8786"])
 
@@ -99,11 +118,12 @@ def is_temporary(scheduler: Any) -> bool:
 @contextmanager
 def connect(scheduler: Any) -> Iterator[Runner]:
     if scheduler is None:
-        scheduler = _active_client() or "threads"
+        scheduler = _default_scheduler()
     if isinstance(scheduler, str) and not is_temporary(scheduler):
         yield Local(scheduler.lower())
         return
-    from tileflow.runtime.clusters import Cluster, client_of  # importing distributed is slow
+    from tileflow.runtime.clusters import Cluster  # importing distributed is slow
+    from tileflow.runtime.connections import client_of
 
     with client_of(scheduler) as client:
         yield Cluster(client)
@@ -119,8 +139,25 @@ def lasting(scheduler: str) -> Iterator[Any]:
             yield chosen
 
 
-def _active_client() -> Any:
+def _default_scheduler() -> Any:
+    """What Dask itself would use, except that a task of Dask's does the work in its own thread."""
+    if _ask_distributed("get_worker"):
+        return "sync"
+    configured = dask.config.get("scheduler", None)
+    if configured in (None, "distributed", "dask.distributed"):
+        return _ask_distributed("default_client") or "threads"
+    client = getattr(configured, "__self__", configured)  # Dask takes `client.get` as well
+    if hasattr(client, "scheduler_info"):
+        return client
     try:
-        return sys.modules["distributed"].default_client()
-    except (KeyError, ValueError):  # there is none if nobody has imported distributed
+        return "sync" if get_scheduler() is dask.local.get_sync else "threads"
+    except ValueError as error:
+        raise TileflowError(f"Dask's configuration has a bad scheduler: {error}") from None
+
+
+def _ask_distributed(function: str) -> Any:
+    """The current Dask worker or client, or None. There is none if nobody has imported that."""
+    try:
+        return getattr(sys.modules["distributed"], function)()
+    except (KeyError, ValueError):
         return None

@@ -95,6 +95,7 @@ def sweep(
             if values:  # a point's own task could not reach the chunks that a cluster holds
                 (arrays,) = dask.compute(arrays)
             with connect(scheduler) as runner:
+                runner.require([subject, measure, arrays])
                 stored.open()
                 runner.persevere(attempt, lambda: count - len(missing))
     return stored.dataset()

@@ -1,0 +1,26 @@
+"""Which Dask worker holds which run of tiles."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+Pins = dict[int, str]  # a Dask worker's address, by the first tile of a run
+
+
+def rebalance(pins: Pins, threads: Mapping[str, int]) -> Pins:
+    """Give each Dask worker runs in proportion to its threads.
+
+    A run stays where it is while that Dask worker has room, since moving it moves its memory. The
+    others are dealt in order, so that neighbours stay together.
+    """
+    threads_before = np.cumsum([0, *threads.values()])
+    runs_before = threads_before * len(pins) // threads_before[-1]
+    room = dict(zip(threads, np.diff(runs_before).tolist(), strict=True))
+    staying: Pins = {}
+    for tile, address in sorted(pins.items()):
+        if room.get(address):
+            staying[tile] = address
+            room[address] -= 1
+    moving = sorted(pins.keys() - staying.keys())
+    vacancies = [address for address, count in room.items() for _ in range(count)]
+    return staying | dict(zip(moving, vacancies, strict=True))
