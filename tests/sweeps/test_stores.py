@@ -114,6 +114,17 @@ for old, new in {edits!r}:
     assert digests(1) == first and not set(digests(2)) & set(first)
 
 
+def test_a_library_in_another_environment_counts_by_its_version(monkeypatch):
+    library = types.ModuleType("borrowed")
+    library.__file__, library.__version__ = "/other/lib/site-packages/borrowed.py", "1"
+    monkeypatch.setitem(sys.modules, "borrowed", library)
+    first = digest(library)
+    library.calls = 1
+    assert digest(library) == first
+    library.__version__ = "2"
+    assert digest(library) != first
+
+
 def test_a_dask_array_counts_by_its_values():
     ones, twos = (da.from_array(np.full(4, k), chunks=2, name="same") for k in (1, 2))
     assert digest(ones) != digest(twos) and digest(ones) == digest(twos // 2)

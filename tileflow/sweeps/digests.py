@@ -12,6 +12,7 @@ import site
 import sys
 import sysconfig
 from functools import cached_property, partial
+from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -144,7 +145,9 @@ def _release(module: str | None) -> str | None:
     if package == "tileflow":
         return SOURCE
     file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    is_installed = package in sys.stdlib_module_names or file.startswith(_INSTALLED)
+    # An environment may borrow another's packages, through PYTHONPATH or a .pth file.
+    is_borrowed = "site-packages" in Path(file).parts
+    is_installed = package in sys.stdlib_module_names or file.startswith(_INSTALLED) or is_borrowed
     if is_installed and package != "__main__":
         return str(getattr(sys.modules.get(package), "__version__", None) or file_digest(file))
     return None
