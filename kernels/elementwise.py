@@ -10,14 +10,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tileflow import Codelet, Cost, Graph, Tensor, Vertices, numerics
+from tileflow.kernels import elementwise_costs
 from tileflow.kernels.inputs import scalar
-from tileflow.kernels.vectors import VECTOR_BYTES, by_worker, dealt, floating, joined, on_tiles_of
+from tileflow.kernels.vectors import (
+    VECTOR_BYTES,
+    by_worker,
+    ceil_div,
+    floating,
+    joined,
+    on_tiles_of,
+)
 from tileflow.numerics import WORKERS, jit, simd
 
 CAST, ADD, MULTIPLY, RELU = range(4)
-# A worker's slots to start, in half and in float32. They are counted from PopLibs' codelets, but
-# for a cast or a fill.
-_START = {CAST: (24, 24), ADD: (41, 38), MULTIPLY: (41, 38), RELU: (27, 27)}
 
 
 def cast(graph: Graph, x: Tensor, dtype: DTypeLike) -> Tensor:
@@ -121,17 +126,38 @@ def _elementwise(
 
 
 def _cost(vertices: Vertices) -> Cost:
-    """A slot for each 8 bytes loaded or stored, which is the loop for any memory banks."""
-    tensors = [vertices[name] for name in ("x", "y", "out") if name in vertices.fields]
-    operation = int(vertices["operation"][0]) if "operation" in vertices.fields else CAST
-    size, itemsizes = vertices["out"].sizes(), [field.data.itemsize for field in tensors]
-    lanes = VECTOR_BYTES // min(itemsizes)
-    start = _START[operation][lanes == 2] + 3 * (operation in (ADD, MULTIPLY) and len(tensors) < 3)
-    turns = dealt(-(-size // lanes))
+    out, operation = vertices["out"], int(vertices["operation"][0])
+    size = out.sizes()
+    if operation == CAST:
+        busy = np.minimum(ceil_div(size, 4), WORKERS)
+        return Cost(elementwise_costs.cast_slots(size)[:, None], busy_workers=busy)
+    if operation == RELU:
+        table = elementwise_costs.RELU
+    elif "y" in vertices.fields:
+        table = elementwise_costs.TWO_TENSORS
+    else:
+        table = elementwise_costs.TENSOR_AND_NUMBER
+    lanes = VECTOR_BYTES // out.data.itemsize
+    vectors, tail = np.divmod(size, lanes)
     return Cost(
-        slots=(start + turns * lanes * sum(itemsizes) // VECTOR_BYTES)[:, None],
-        busy_workers=np.count_nonzero(turns, axis=1),
-        flops=size * (operation != CAST),
+        slots=table[out.data.itemsize].slots(vectors, tail, vertices.target.generation)[:, None],
+        busy_workers=np.minimum(ceil_div(size, lanes), WORKERS),
+        flops=size,
+        counted=True,
+    )
+
+
+def _fill_cost(vertices: Vertices) -> Cost:
+    """On the chip, each worker that has a share runs a vertex of its own."""
+    out = vertices["out"]
+    vectors, tail = np.divmod(out.sizes(), VECTOR_BYTES // out.data.itemsize)
+    slots = elementwise_costs.FILL[out.data.itemsize].slots(vectors, tail)
+    busy = np.count_nonzero(slots, axis=1)
+    return Cost(
+        slots=slots[:, None],
+        supervisor_cycles=np.maximum(busy - 1, 0) * vertices.target.vertex_cycles,
+        busy_workers=busy,
+        counted=True,
     )
 
 
@@ -142,4 +168,4 @@ def _fill(vertices: Vertices) -> None:
 
 
 ELEMENTWISE = Codelet("Elementwise", compute, _cost, writes=("out",), reference=compute_numpy)
-FILL = Codelet("Fill", _fill, _cost, writes=("out",), reference=_fill)
+FILL = Codelet("Fill", _fill, _fill_cost, writes=("out",), reference=_fill)

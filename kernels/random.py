@@ -7,8 +7,9 @@ import numpy as np
 
 from tileflow import Codelet, Cost, Field, Graph, Target, Tensor, Vertices, numerics
 from tileflow.columns import starts
+from tileflow.kernels import random_costs
 from tileflow.kernels.inputs import Dtype, given_or_random, native_dtype, random_words, scalar
-from tileflow.kernels.vectors import VECTOR_BYTES, by_worker, dealt, floating, joined, on_tiles_of
+from tileflow.kernels.vectors import VECTOR_BYTES, by_worker, floating, joined, on_tiles_of
 from tileflow.numerics import WORKERS, jit, simd
 from tileflow.parameters import Count, Fraction, Range, Size, convert
 
@@ -188,11 +189,9 @@ def _cost(vertices: Vertices) -> Cost:
     launches = -(-size // most)
     length = np.clip(size[:, None] - most * np.arange(launches.max()), 0, most)
     vectors, tail = np.divmod(length, VECTOR_BYTES // itemsize)
-    has_tail = np.arange(WORKERS) == (vectors % WORKERS)[..., None]
-    tail_slots = np.take([0, 10, 9, 12] if itemsize == 2 else [0, 2], tail)[..., None] * has_tail
-    setup = 26 if target.generation == 1 else 24
+    slots = random_costs.DROPOUT[itemsize].slots(vectors, tail, target.generation)
     return Cost(
-        slots=(setup + 2 * dealt(vectors) + tail_slots) * (length > 0)[..., None],
+        slots=slots * (length > 0)[..., None],
         supervisor_cycles=(launches - 1) * target.vertex_cycles,
         busy_workers=np.minimum(vectors[:, 0] + (tail[:, 0] > 0), WORKERS),
         flops=size,
@@ -222,13 +221,16 @@ def _restore_seed(vertices: Vertices) -> None:
         vertices.workers[word][workers] = saved[words + k]
 
 
-def _launch_cost(*slots: int) -> Any:
-    return lambda vertices: Cost(np.repeat([[[n] for n in slots]], WORKERS, 2), busy_workers=0)
+def _set_seed_cost(vertices: Vertices) -> Cost:
+    """One launch saves the generators, and its slots are estimated. The next seeds them."""
+    launches = [[random_costs.MOVE_GENERATOR_SLOTS], [random_costs.SET_SEED.slots]]
+    return Cost(np.broadcast_to(launches, (1, 2, WORKERS)), busy_workers=0)
 
 
-# PopLibs' SetSeed takes 27 slots. Moving a generator's four words is estimated at 12.
+def _restore_seed_cost(vertices: Vertices) -> Cost:
+    return Cost(np.full((1, 1, WORKERS), random_costs.MOVE_GENERATOR_SLOTS), busy_workers=0)
+
+
 DROPOUT = Codelet("Dropout", compute, _cost, writes=("out",), reference=compute_numpy)
-SET_SEED = Codelet(
-    "SetSeed", _set_seed, _launch_cost(12, 27), writes=("saved",), reference=_set_seed
-)
-RESTORE_SEED = Codelet("RestoreSeed", _restore_seed, _launch_cost(12), reference=_restore_seed)
+SET_SEED = Codelet("SetSeed", _set_seed, _set_seed_cost, writes=("saved",), reference=_set_seed)
+RESTORE_SEED = Codelet("RestoreSeed", _restore_seed, _restore_seed_cost, reference=_restore_seed)

@@ -7,12 +7,9 @@ from numpy.typing import DTypeLike
 
 from tileflow import Codelet, Cost, Field, Graph, Regions, Tensor, TileflowError, Vertices, numerics
 from tileflow.columns import expand, spaced
+from tileflow.kernels.reduction_costs import GROUP_BYTES, REDUCE_ADD
 from tileflow.kernels.vectors import by_worker, dealt, floating
 from tileflow.numerics import WORKERS, jit, simd
-
-GROUP_BYTES = 16  # of terms, that a worker takes in its turn
-# By the bytes of a term and of a sum: a worker's slots to start, and for a group beside its terms.
-_SLOTS = {(2, 2): (20, 7), (4, 2): (21, 5), (2, 4): (21, 8), (4, 4): (20, 6)}
 
 
 def sum(
@@ -160,17 +157,14 @@ def _sum(
             simd.store_some(out.data, out.offset[v] + k, total, width - k)
 
 
-def worker_slots(groups: Any, rows: Any, term_size: int, sum_size: int) -> Any:
-    start, group = _SLOTS[term_size, sum_size]
-    return start + np.where(groups, groups * (group + 2 * rows), 1)
-
-
 def _cost(vertices: Vertices) -> Cost:
+    """The codelet takes only whole groups. A part of one is estimated to cost as much."""
     terms, out = vertices["terms"], vertices["out"]
     rows, width = terms.shape[:, 0], out.sizes()
     groups = dealt(-(-width * terms.data.itemsize // GROUP_BYTES))
+    counted = REDUCE_ADD[terms.data.itemsize, out.data.itemsize]
     return Cost(
-        slots=worker_slots(groups, rows[:, None], terms.data.itemsize, out.data.itemsize)[:, None],
+        slots=counted.slots(groups, rows[:, None], vertices.target.generation)[:, None],
         busy_workers=np.count_nonzero(groups, axis=1),
         counted=not (width * terms.data.itemsize % GROUP_BYTES).any(),
     )

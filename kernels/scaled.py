@@ -10,15 +10,15 @@ import numpy as np
 
 from tileflow import Codelet, Cost, Field, Graph, Tensor, TileflowError, Vertices, numerics
 from tileflow.columns import expand, occurring, starts, total
+from tileflow.kernels import scaled_costs
 from tileflow.kernels.inputs import Dtype, given_or_random, scalar
+from tileflow.kernels.scaled_costs import SLOW, X_MINUS_AX
 from tileflow.kernels.vectors import VECTOR_BYTES, floating, on_tiles_of
 from tileflow.numerics import WORKERS, inline, jit, simd
 from tileflow.parameters import Count, Size, convert
 
 Form = Literal["x-ax+by", "x+by", "ax+by"]
 Path = Literal["fast", "checked", "slow"]
-X_MINUS_AX, X_ALONE, AX = range(3)  # the forms, by what bY is added to
-FAST, CHECKED, SLOW = range(3)
 
 ROW_MAX = 4092  # a row's length has 12 bits, and rows are cut at whole vectors
 
@@ -181,30 +181,16 @@ def _mix(x: Any, y: Any, p: float, q: float, minus: bool) -> Any:
     return p * x + q * y + x if minus else p * x + q * y
 
 
-def row_slots(length: Any, itemsize: int, form: Any, path: Any) -> Any:
-    """A row's issue slots, counted from the assembly."""
-    vectors, tail = np.divmod(length, VECTOR_BYTES // itemsize)
-    minus, test = form == X_MINUS_AX, np.where(path == FAST, 1, 5)
-    fast = np.where(minus, 7 + 2 * vectors * (vectors > 1), 4 + 2 * vectors)
-    body = test + np.where(path == SLOW, 5 + minus + 3 * vectors, fast)
-    if itemsize == 2:
-        tails = np.where(minus, np.take([0, 11, 11, 18], tail), np.take([0, 10, 10, 16], tail))
-    else:  # aX + bY in float32 has a single loop
-        body, tails = np.where(form == AX, 3 + 3 * vectors, body), np.where(form == AX, 5, 7) * tail
-    return 10 + body * (vectors > 0) + tails
-
-
 def _cost(vertices: Vertices) -> Cost:
-    x, form, path, n = vertices["x"], vertices["form"], vertices["path"], len(vertices)
+    x, form, path = vertices["x"], int(vertices["form"][0]), int(vertices["path"][0])
+    counted = scaled_costs.SCALED_ADD[form, x.data.itemsize]
     vertex, worker, _, _, length = cut_rows(x).T
-    per_row = row_slots(length, x.data.itemsize, form[vertex], path[vertex])
-    slots = total(vertex * WORKERS + worker, per_row, n * WORKERS).reshape(n, WORKERS)
-    setup = np.where(form == X_ALONE, 9, 11) + (path != FAST)
-    if x.data.itemsize == 4:
-        setup = np.where(form == AX, 10, setup)
+    vectors, tail = np.divmod(length, VECTOR_BYTES // x.data.itemsize)
+    per_row = counted.row_slots(vectors, tail, path)
+    slots = total(vertex * WORKERS + worker, per_row, len(vertices) * WORKERS).reshape(-1, WORKERS)
     busy = np.count_nonzero(slots, axis=1)
     return Cost(
-        slots=(slots + setup[:, None] * (slots > 0))[:, None],
+        slots=(slots + counted.paths[path].start * (slots > 0))[:, None],
         supervisor_cycles=(busy - 1) * vertices.target.vertex_cycles,
         busy_workers=busy,
         flops=x.sizes() * np.take([4, 2, 3], form),

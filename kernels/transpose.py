@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tileflow import Codelet, Cost, Field, Graph, Tensor, TileflowError, Vertices
+from tileflow.kernels import transpose_costs
 from tileflow.kernels.grids import best_grid
 from tileflow.kernels.inputs import Dtype, agreed, as_array, given_input, native_dtype
 from tileflow.kernels.vectors import VECTOR_BYTES, floating
@@ -38,10 +39,10 @@ def block_transpose(
         raise TileflowError(f"block_transpose takes a matrix, not {x!r}")
     target, piece = graph.target, np.array([block, depth(dtype)])
     sizes = -(-np.array([x.shape[1] + -x.shape[1] % pad_to, x.shape[0]]) // piece)
-    free = graph.free_bytes().min()
+    free, counted = graph.free_bytes().min(), transpose_costs.TRANSPOSE[dtype.itemsize]
 
     def judge(turns: Any, blocks: Any, chunks: Any) -> tuple[Any, Any, Any]:
-        slots = worker_slots(-(-blocks // WORKERS), chunks, block, dtype.itemsize)
+        slots = counted.slots(-(-blocks // WORKERS), chunks, block)
         nbytes = turns * blocks * chunks * piece.prod() * dtype.itemsize
         cycles = turns * (WORKERS * slots + target.vertex_cycles)
         if not graph.may_place(x):
@@ -124,20 +125,16 @@ def _transpose(x: Field, out: Field) -> None:
                     at += rows
 
 
-def worker_slots(blocks: Any, chunks: Any, block: Any, itemsize: int) -> Any:
-    """The issue slots of a worker with so many blocks, each of so many chunks of the batch."""
-    piece = 23 * block // 4 if itemsize == 2 else 6 * block
-    return 34 + blocks * (3 + chunks * (3 + piece))
-
-
 def _cost(vertices: Vertices) -> Cost:
     x, out = vertices["x"], vertices["out"]
     blocks, chunks, block, _ = out.shape.T[:, :, None]
     share = -(-blocks // WORKERS)
     left = blocks - share * np.arange(WORKERS)
-    slots = worker_slots(np.minimum(share, left), chunks, block, x.data.itemsize)
+    counted = transpose_costs.TRANSPOSE[x.data.itemsize]
+    slots = counted.slots(np.minimum(share, left), chunks, block)
+    idle = np.where(left == 0, counted.idle_at_end, counted.idle_past_end)
     return Cost(
-        slots=np.where(left > 0, slots, 14 + (left == 0))[:, None],
+        slots=np.where(left > 0, slots, idle)[:, None],
         busy_workers=np.count_nonzero(left > 0, axis=1),
         state_bytes=16,
         scratch_bytes=(out.sizes() - x.sizes()) * x.data.itemsize,  # the padding

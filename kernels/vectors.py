@@ -66,9 +66,18 @@ def joined(field: Field) -> tuple[np.ndarray, np.ndarray]:
     return data, packed[field.first[:-1]]
 
 
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
 def dealt(count: Any) -> np.ndarray:
     """How many of `count` items each worker gets when they take turns: [..., 6]."""
     return (np.asarray(count)[..., None] + WORKERS - 1 - np.arange(WORKERS)) // WORKERS
+
+
+def has_tail(vectors: Any) -> np.ndarray:
+    """Whether each worker [..., 6] is the one whose turn comes after so many whole vectors."""
+    return np.arange(WORKERS) == np.asarray(vectors)[..., None] % WORKERS
 
 
 def by_worker(values: np.ndarray, lanes: int = 4) -> list[np.ndarray]:

@@ -17,7 +17,7 @@ import numpy as np
 from tileflow import Field, Graph, Regions, Target, Tensor
 from tileflow.columns import distinct, expand, starts
 from tileflow.kernels import collectives, elementwise
-from tileflow.kernels.depthwise import vmac
+from tileflow.kernels.depthwise import costs, vmac
 from tileflow.kernels.depthwise.vmac import LANES
 from tileflow.kernels.depthwise.worklists import ENTRY, Axis, worklists
 from tileflow.kernels.grids import best_grid
@@ -67,10 +67,11 @@ class Correlation:
         )
         entries = rows * (outputs / WORKERS + (outputs % WORKERS > 0))
         terms = rows * np.ceil(outputs * width / WORKERS)
-        lists = vmac.list_slots(entries, terms, outputs // WORKERS, halves)[:, None]
-        *slots, supervisor = vmac.vertex_slots(lists, outputs, groups, depth, halves)
+        counted = costs.VMAC[self.partials.itemsize]
+        lists = counted.list_slots(entries, terms, outputs // WORKERS)[:, None]
+        slots = counted.vertex_slots(lists, outputs, groups, depth)[..., 0].sum(axis=1)
         landing = turns * groups * depth * (inputs + weights) * VECTOR_BYTES
-        cycles = turns * (WORKERS * sum(launch[:, 0] for launch in slots) + supervisor)
+        cycles = turns * (WORKERS * slots + costs.supervisor_cycles(groups, depth))
         rim = inputs - batch * math.prod(np.maximum(reach, 2) - 2)
         halo = turns * groups * depth * rim * VECTOR_BYTES
         cycles = cycles + target.copy_time(landing) + target.exchange_time(halo, 9 * turns * groups)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tileflow import Codelet, Cost, Field, Vertices, numerics
+from tileflow.kernels.depthwise import costs
 from tileflow.kernels.depthwise.worklists import ENTRY, lists_of
-from tileflow.kernels.vectors import VECTOR_BYTES, dealt
+from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.numerics import WORKERS, inline, jit, simd
 
 LANES = 4
@@ -145,27 +146,6 @@ def _worklist(
         simd.store(buffers, at, simd.to_half_in_pairs(total, worker) if halves else total)
 
 
-def list_slots(entries: Any, terms: Any, changes: Any, halves: bool) -> Any:
-    """A worker's slots for a list of so many entries and terms, which changes output so often."""
-    start, change = (18, 3) if halves else (19, 5)
-    return np.where(entries > 0, start + 9 * entries + 2 * terms + change * changes, 3)
-
-
-def vertex_slots(
-    lists: Any, outputs: Any, groups: Any, depth: Any, halves: bool
-) -> tuple[Any, ...]:
-    """Slots [..., 6] to clear, to multiply and to reduce, over all launches; and supervisor cycles.
-
-    `lists` is each worker's slots for its list. Each kind's first launch also decodes the state.
-    """
-    supervisor = 56 + groups * (42 + 34 * depth)  # the estimate in PopLibs' own comment
-    share = dealt(outputs)
-    outputs, groups, depth = (column[..., None] for column in (outputs, groups, depth))
-    clear = (25 + groups * (4 + outputs)) if halves else (26 + groups * (4 + 2 * outputs))
-    reduce = np.where(share > 0, 10 + 12 * share if halves else 9 + 19 * share, 3)
-    return clear + 0 * share, 14 + groups * depth * lists, groups * reduce, supervisor
-
-
 def _cost(vertices: Vertices) -> Cost:
     out, table, depth = vertices["out"], vertices["lists"], vertices["depth"]
     halves, groups = out.data.dtype == np.float16, np.diff(out.first)
@@ -179,17 +159,16 @@ def _cost(vertices: Vertices) -> Cost:
         for k in example
     ]
     entries, terms, changes = np.array(counts)[kind].transpose(2, 0, 1)
-    *slots, supervisor = vertex_slots(
-        list_slots(entries, terms, changes, halves), outputs, groups, depth, halves
-    )
+    counted = costs.VMAC[out.data.itemsize]
+    lists = counted.list_slots(entries, terms, changes)
     channels = out.sizes() // outputs
     unused = sum(  # lanes of the last group, which the tile holds as zeros
         _vectors(field)[out.first[:-1]] * (LANES * groups - channels) * field.data.itemsize
         for field in (vertices["x"], vertices["w"], out)
     )
     return Cost(
-        slots=np.stack(slots, axis=1),
-        supervisor_cycles=supervisor,
+        slots=counted.vertex_slots(lists, outputs, groups, depth),
+        supervisor_cycles=costs.supervisor_cycles(groups, depth),
         busy_workers=np.count_nonzero(entries, axis=1),
         flops=2 * terms.sum(axis=1) * depth * channels,
         state_bytes=40 + 2 * WORKERS + 4 * groups * (2 * depth + 1),  # with its pointers

@@ -13,9 +13,9 @@ import numpy as np
 from tileflow import Graph, Tensor, TileflowError
 from tileflow.columns import count_distinct, part_counts
 from tileflow.kernels.grids import replicas, spelt
+from tileflow.kernels.products.costs import codelet_for
 from tileflow.kernels.products.static import STATE_BYTES
 from tileflow.kernels.products.steps import summing_cycles
-from tileflow.kernels.products.units import unit_for
 
 EMPTY_ROW = 0.25  # what a row costs to clear and to sum, in blocks
 FEW_BANDS = 4  # each holds a copy of the result, so no more are tried where memory is short
@@ -132,7 +132,7 @@ class Product:
         summing = (bands > 1) * sums * (1 + 1 / bands) + (self.partials != self.s.dtype) * sums / 2
         excess = (np.maximum(landing, summing) + slices * STATE_BYTES - room).max(axis=0).clip(0)
 
-        unit = unit_for(target, self.s.dtype, self.partials, block)
+        unit = codelet_for(target, self.s.dtype, self.partials, block)
         launches = blocks * -(-block // unit.ins) * -(-block // unit.outs)
         work = unit.cycles(part, rows, launches, rows) + (height - rows) * part * block / 4
         arrival = target.exchange_time(landing, panels + np.minimum(blocks, shares))

@@ -13,6 +13,7 @@ from tileflow import Codelet, Cost, Graph, Tensor, TileflowError, Vertices
 from tileflow.columns import expand, part_counts, split_bounds
 from tileflow.kernels import amp
 from tileflow.kernels.grids import Grid, among_chips, check_pinned, remedy, spelt
+from tileflow.kernels.products.costs import ProductCodelet, codelet_for
 from tileflow.kernels.products.steps import (
     laid_along,
     on_each_chip,
@@ -21,7 +22,6 @@ from tileflow.kernels.products.steps import (
     summed,
     summing_cycles,
 )
-from tileflow.kernels.products.units import Unit, unit_for
 from tileflow.kernels.vectors import partial_type
 from tileflow.parameters import Count, convert
 
@@ -52,7 +52,7 @@ def matmul(
     dims = (a.dims or ["m"])[0], (b.dims or ["n"])[-1]
     labels = (dims, a.coords_along(0) | b.coords_along(-1)) if dims[0] != dims[1] else (("m", "n"),)
     target, b = graph.target, on_each_chip(graph, b, 2)
-    unit, shape = unit_for(target, a.dtype, partials), np.array([*a.shape, b.shape[2]])
+    unit, shape = codelet_for(target, a.dtype, partials), np.array([*a.shape, b.shape[2]])
     graph.expect(a.shape[0] * b.shape[2] * partials.itemsize)
     a, b = laid_along(graph, a, 1), laid_along(graph, b, 1)
 
@@ -95,7 +95,7 @@ def matmul(
 
 
 def _grid(
-    graph: Graph, unit: Unit, sizes: np.ndarray, operands: tuple[Tensor, Tensor],
+    graph: Graph, unit: ProductCodelet, sizes: np.ndarray, operands: tuple[Tensor, Tensor],
     partials: np.dtype, pinned: Any, batch_axis: int,
 ) -> Grid:  # fmt: skip
     """The fastest that fits, by estimate, of all that leave no part longer than it need be."""
@@ -131,7 +131,13 @@ def _grid(
 
 
 def _fit(
-    unit: Unit, dtype: np.dtype, partials: np.dtype, room: Any, rows: Any, groups: Any, outs: Any
+    unit: ProductCodelet,
+    dtype: np.dtype,
+    partials: np.dtype,
+    room: Any,
+    rows: Any,
+    groups: Any,
+    outs: Any,
 ) -> tuple[Any, Any]:
     """The fewest slices that fit in so many bytes, and the bytes that even the most are over."""
     room = room - rows * outs * unit.outs * partials.itemsize - 4 * groups * (1 + outs)
@@ -143,7 +149,7 @@ def _fit(
 def _shapes(vertices: Vertices) -> tuple[Any, ...]:
     """The codelet, and each vertex's rows, inputs and outputs."""
     x, out = vertices["x"], vertices["out"]
-    return unit_for(vertices.target, x.data.dtype, out.data.dtype), *x.shape.T, out.shape[:, -1]
+    return codelet_for(vertices.target, x.data.dtype, out.data.dtype), *x.shape.T, out.shape[:, -1]
 
 
 def _launches(vertices: Vertices) -> tuple[amp.Launches, amp.Schedule]:
@@ -176,8 +182,8 @@ def _cost(vertices: Vertices) -> Cost:
     high, wide = groups * unit.ins, across * unit.outs
     padding = (high * (rows + wide) - ins * (rows + outs)) * vertices["x"].data.itemsize
     return Cost(
-        slots=unit.slots(mine, *(count[:, None] for count in counts))[:, None],
-        supervisor_cycles=unit.supervisor_cycles(*counts[:2]),
+        slots=unit.cost.slots(mine, *(count[:, None] for count in counts))[:, None],
+        supervisor_cycles=unit.supervisor.cycles(*counts[:2]),
         busy_workers=np.count_nonzero(mine, axis=1),
         flops=2 * rows * ins * outs,
         state_bytes=STATE_BYTES + 4 * (groups + across + groups * across),

@@ -11,8 +11,8 @@ import numpy as np
 from tileflow import Codelet, Cost, Vertices
 from tileflow.columns import expand, total
 from tileflow.kernels import amp
-from tileflow.kernels.products.units import unit_for
-from tileflow.kernels.vectors import VECTOR_BYTES, dealt
+from tileflow.kernels.products.costs import CLEARING, codelet_for
+from tileflow.kernels.vectors import VECTOR_BYTES
 
 STATE_BYTES = 46  # with its workers' lists
 
@@ -20,7 +20,7 @@ STATE_BYTES = 46  # with its workers' lists
 def _blocks(vertices: Vertices) -> tuple[Any, ...]:
     """The codelet, and each block's vertex, row and panel, and whether it opens that row."""
     meta, block = vertices["meta"], int(vertices["block"][0])
-    unit = unit_for(vertices.target, vertices["x"].data.dtype, vertices["out"].data.dtype, block)
+    unit = codelet_for(vertices.target, vertices["x"].data.dtype, vertices["out"].data.dtype, block)
     vertex, nth = expand(meta.shape[:, 0] // 2)
     row, panel = (meta.data[meta.offset[vertex] + 2 * nth + k].astype(np.int64) for k in (0, 1))
     return unit, block, vertex, row, panel, (nth == 0) | (row != np.roll(row, 1))
@@ -60,13 +60,14 @@ def _cost(vertices: Vertices) -> Cost:
     blocks, rows = (total(vertex, each, len(z)) for each in (1, opens))
     across, mine = -(-block // unit.outs), np.diff(unit.edges(z)) * (blocks > 0)[:, None]
     counts = rows, blocks * across * -(-block // unit.ins), rows * across
-    # Rows without blocks must be cleared, and two of the float32 codelets clear all of theirs.
+    # Rows without blocks must be cleared, and two of the float32 codelets clear all of theirs,
+    # with the two rows of padding that PopLibs puts after them.
     clears_all = unit.is_sparse and itemsize == 4 and block > 4
     cleared = z * np.maximum(width - rows * block * (not clears_all), 0) * itemsize // VECTOR_BYTES
-    clearing = (12 + dealt(cleared + block * clears_all)) * (cleared > 0)[:, None]
+    clearing = CLEARING.slots(cleared + block * clears_all)
     return Cost(
-        slots=np.stack([clearing, unit.slots(mine, *(n[:, None] for n in counts))], axis=1),
-        supervisor_cycles=unit.supervisor_cycles(*counts[:2]),
+        slots=np.stack([clearing, unit.cost.slots(mine, *(n[:, None] for n in counts))], axis=1),
+        supervisor_cycles=unit.supervisor.cycles(*counts[:2]),
         busy_workers=np.count_nonzero(mine, axis=1),
         flops=2 * z * blocks * block**2,
         state_bytes=STATE_BYTES,

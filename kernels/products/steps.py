@@ -8,6 +8,8 @@ from tileflow import Codelet, Cost, Graph, Target, Tensor, TileflowError, Vertic
 from tileflow.kernels import reduction, transpose
 from tileflow.kernels.collectives import sum_partials
 from tileflow.kernels.grids import check_slices
+from tileflow.kernels.reduction_costs import GROUP_BYTES, REDUCE_ADD
+from tileflow.kernels.transpose_costs import TRANSPOSE
 from tileflow.kernels.vectors import dealt, joined, on_tiles_of
 from tileflow.numerics import WORKERS
 
@@ -62,10 +64,10 @@ def _turn(vertices: Vertices) -> None:
 
 
 def _turn_cost(vertices: Vertices) -> Cost:
-    """That of block transposes of as many elements."""
+    """An estimate: the cost of block transposes of as many elements."""
     out = vertices["out"]
     pieces = dealt(-(-out.sizes() // (4 * transpose.depth(out.data.dtype))))
-    slots = transpose.worker_slots(1, pieces, 4, out.data.itemsize)
+    slots = TRANSPOSE[out.data.itemsize].slots(blocks=1, chunks=pieces, block=4)
     return Cost(slots[:, None], busy_workers=np.count_nonzero(pieces, axis=1))
 
 
@@ -117,8 +119,8 @@ def summing_cycles(target: Target, depth: Any, rows: Any, cols: Any, itemsize: i
         is_run = (depth > 1) & (reduction.stage_count(depth) >= stages)
         after = np.where(is_run, np.ceil(left ** (1 - 1 / stages)), left)
         terms, nbytes = np.ceil(left / after), np.ceil(rows / (depth // after)) * cols * itemsize
-        groups = np.ceil(nbytes / (reduction.GROUP_BYTES * WORKERS))
-        work = WORKERS * reduction.worker_slots(groups, terms, itemsize, itemsize)
+        groups = np.ceil(nbytes / (GROUP_BYTES * WORKERS))
+        work = WORKERS * REDUCE_ADD[itemsize, itemsize].slots(groups, terms, target.generation)
         fixed = target.sync_cycles + target.vertex_cycles + target.copy_time(nbytes)
         cycles = cycles + is_run * (fixed + target.exchange_time(nbytes * terms, terms) + work)
         left = after

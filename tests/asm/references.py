@@ -15,7 +15,7 @@ from support import assert_bits, special_values
 from tileflow import asm
 from tileflow.asm.machine import MEMORY
 from tileflow.columns import starts
-from tileflow.kernels import random, scaled
+from tileflow.kernels import random, scaled, scaled_costs
 from tileflow.kernels.depthwise import vmac, worklists
 from tileflow.kernels.gradw import codelets, metainfo
 from tileflow.numerics import WORKERS, draw, seed_workers
@@ -133,6 +133,10 @@ def pointers(case, *addresses):
     return np.uint16(np.array(addresses) // 8) if case["generation"] == 1 else np.uint32(addresses)
 
 
+def type_name(dtype):
+    return "half" if np.dtype(dtype) == np.float16 else "float"
+
+
 def slots_of(launch):
     """[launches, 6], by worker."""
     order = np.reshape(launch.workers, (-1, WORKERS)).argsort()
@@ -181,23 +185,34 @@ def regions(case, name):
     return field(*np.split(case[name], np.cumsum(case["lengths"])[:-1]))
 
 
-def scaled_kernel(case, run):
+def scaled_kernel(case, run, form=scaled_costs.X_MINUS_AX):
     x, y, a, b = regions(case, "x"), regions(case, "y"), float(case["a"]), float(case["b"])
-    rest = {"form": scaled.X_MINUS_AX, "path": case["path"]}
+    rest = {"form": form, "path": case["path"]}
     return x.data, run(scaled.SCALED_ADD, x=x, y=y, a=a, b=b, **rest)
 
 
-def scaled_assembly(case, tile):
+def scaled_entry(form, dtype, path):
+    name, types = {
+        scaled_costs.X_MINUS_AX: ("XMinusaXPlusbY2D", 1),
+        scaled_costs.X_ALONE: ("ScaledAdd2D", 3),
+        scaled_costs.AX: ("aXPlusbY2D", 2),
+    }[form]
+    has_one_loop = form == scaled_costs.AX and dtype == np.float32
+    skips_test = "true" if path == scaled_costs.FAST and not has_one_loop else "false"
+    return f"__runCodelet_popops__{name}___" + f"{type_name(dtype)}_" * types + skips_test
+
+
+def scaled_assembly(case, tile, form=scaled_costs.X_MINUS_AX):
     """Each worker's rows are a vertex of their own. The rows' distance chooses the path."""
-    entry = "__runCodelet_popops__XMinusaXPlusbY2D___half_"
-    entry += "true" if case["path"] == scaled.FAST else "false"
+    entry = scaled_entry(form, case["x"].dtype, case["path"])
     _, worker, _, _, lengths = scaled.cut_rows(regions(case, "x")).T
     xs, ys = (np.split(case[name], np.cumsum(lengths)[:-1]) for name in "xy")
-    is_far = bool(case["path"] != scaled.SLOW)
+    is_far = bool(case["path"] != scaled_costs.SLOW)
     x, y = np.transpose(
         [(put(tile, x), put(tile, y, interleaved=is_far)) for x, y in zip(xs, ys, strict=True)]
     )
-    slots, scales = np.zeros((1, WORKERS), int), ([case["a"]], [case["b"]])
+    slots = np.zeros((1, WORKERS), int)
+    scales = [[case["b"]]] if form == scaled_costs.X_ALONE else [[case["a"]], [case["b"]]]
     for w in np.unique(worker):
         spans, others = np.uint32([x | lengths << 20, y])[:, worker == w]
         tile.workers[[0, w]] = tile.workers[[w, 0]]  # a lone vertex runs on the first
@@ -224,7 +239,7 @@ def dropout_kernel(case, run):
 
 def dropout_assembly(case, tile):
     x = case["x"]
-    entry = "__runCodelet_poprand__Dropout___" + ("half" if x.itemsize == 2 else "float")
+    entry = "__runCodelet_poprand__Dropout___" + type_name(x.dtype)
     source, out = put(tile, x), put(tile, x[::-1])
     state = [*pointers(case, source, out), x.size, case["scale"], np.uint16(case["threshold"])]
     launch = tile.launch(entry, state)
@@ -249,18 +264,18 @@ def vmac_case(rng, flip, _):
     }
 
 
-def vmac_kernel(case, run):
+def vmac_kernel(case, run, dtype="float16"):
     depth, _, channels = case["x"].shape
-    stale = np.ones((case["outputs"], channels), np.float16)
+    stale = np.ones((case["outputs"], channels), dtype)
     x, w, out = (field(*panels(array, 4)) for array in (case["x"], case["w"], stale))
     steps = dict(zip(("in_step", "tap_step"), case["steps"], strict=True))
     slots = run(vmac.VMAC, x=x, w=w, out=out, lists=field(case["lists"]), depth=depth, **steps)
     return np.hstack(out.arrays(0)), slots
 
 
-def vmac_assembly(case, tile):
-    entry = "__runCodelet_poplin__ConvPartialVerticalMac___half_half_true_4"
-    (depth, _, channels), stale = case["x"].shape, np.ones((case["outputs"], 4), np.float16)
+def vmac_assembly(case, tile, dtype="float16"):
+    entry = f"__runCodelet_poplin__ConvPartialVerticalMac___half_{type_name(dtype)}_true_4"
+    (depth, _, channels), stale = case["x"].shape, np.ones((case["outputs"], 4), dtype)
     x, w = (np.concatenate(panels(padded(case[name], 4), 4)) for name in "xw")
     x, w = [put(tile, part) for part in x], [put(tile, part, interleaved=True) for part in w]
     partials, *out = (put(tile, np.tile(stale, n)) for n in [WORKERS] + [1] * (len(x) // depth))

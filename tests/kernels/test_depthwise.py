@@ -172,7 +172,6 @@ def test_worked_example_of_a_worklist():
         np.array([22, 22, 22, 22, 3, 3]),
     )
     assert (result["profile/slots"][0, 0] == clear + multiply + reduce).all()
-    assert vmac.list_slots(3, 9, 1, halves=True) == 66
     assert result["profile/memory_bytes"].sel(category="scratch") == 6 * 4 * 8
     noisy = one_vertex([3, 0, 0, 0, 0, 0, *EXAMPLE], x, w, 4, rounding="stochastic")
     assert draws(noisy)[0].tolist() == [9 + 2 * 2 + 2, 2, 2, 2, 0, 0]

@@ -158,15 +158,6 @@ def test_amp_keeps_products_exact_and_rounds_half_partials_every_16_rows():
     assert one_block(q, np.ones(48), method="amp", partials="float32") == 2050
 
 
-def test_amp_cycles_are_as_simulated():
-    profile = tfl.run("gradw", layer(32, 48, 64, 1), method="amp", tiles=1, values=False)["profile"]
-    rows, blocks, chunks = 2, 6, 4
-    slots = 12 + 64 + 5 + blocks * (4 + 28 * chunks)  # the first 76 clear the blocks
-    supervisor = 111 + 26 * rows + blocks * (21 + 40 * chunks)
-    cycles = profile["cycles"].sel(phase="compute")[2] - profile["copy_cycles"][2]
-    assert cycles == 6 * slots + supervisor + 18
-
-
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

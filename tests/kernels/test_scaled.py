@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import tileflow as tfl
 from support import MODES, assert_forms_agree, assert_run, draws, graph, special_values
 from tileflow import kernels, numerics
+from tileflow.kernels.scaled import cut_rows
 
 VARIANTS = [
     ("x-ax+by", "float16"),
@@ -29,24 +30,16 @@ def test_worked_example_of_the_slots(path, slots):
 
 
 @pytest.mark.parametrize(
-    ("size", "options", "slots"),
+    ("size", "rows"),
     [
-        (2, {}, [11 + 10 + 11]),
-        (
-            21,
-            {},
-            [11 + 18 + 4, 11 + 18 + 4, 11 + 18 + 11],
-        ),  # two vectors each, the last one cut short
-        (6 * 5000, {}, [11 + 2 * 18 + 2 * 1250] * 6),  # rows of 4,092 and 908
-        (11, {"form": "x+by"}, [9 + 10 + 1 + 4 + 2 * 2 + 16]),
-        (11, {"form": "ax+by", "path": "slow"}, [12 + 10 + 5 + 5 + 3 * 2 + 16]),
-        (5, {"form": "x+by", "dtype": "float32"}, [9 + 10 + 1 + 4 + 2 * 2 + 7]),
-        (5, {"form": "ax+by", "dtype": "float32"}, [10 + 10 + 3 + 3 * 2 + 5]),
+        (2, [[0, 2]]),
+        (21, [[0, 8], [1, 8], [2, 5]]),
+        (6 * 5000, [[w, n] for w in range(6) for n in (4092, 908)]),
     ],
 )
-def test_slots(size, options, slots):
-    profile = tfl.run("scaled-add", size=size, tiles=1, values=False, **options)["profile"]
-    assert profile["slots"][0, 0].values.tolist() == slots + [0] * (6 - len(slots))
+def test_workers_share_whole_vectors_in_rows_that_the_codelet_can_count(size, rows):
+    x = tfl.Field.table(np.empty(0, np.float16), [size])
+    assert cut_rows(x)[:, [1, 4]].tolist() == rows
 
 
 @pytest.mark.parametrize(("form", "dtype"), VARIANTS)

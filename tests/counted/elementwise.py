@@ -1,0 +1,100 @@
+"""The codelets for add, multiply, ReLU and fill, under nearest rounding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from asm.references import field, get, put, slots_of, type_name
+
+from counted import DTYPES, TARGETS, Case
+from tileflow.kernels import elementwise
+from tileflow.kernels.vectors import VECTOR_BYTES, by_worker
+from tileflow.numerics import WORKERS
+
+NUMBER = 1.375
+
+
+@dataclass(frozen=True)
+class Elementwise(Case):
+    operation: str
+    operand: str  # the second: tensor, number or none
+    dtype: str
+    size: int
+
+    library = "popops"
+
+    @property
+    def files(self):
+        return ("unaryOps1DNonLinearity.S" if self.operation == "RELU" else "binaryOps1D.S",)
+
+    def operands(self):
+        return [self.values(name, (self.size,), self.dtype) for name in ("x", "y", "out")]
+
+    def kernel(self, run):
+        x, y, out = map(field, self.operands())
+        fields = {"x": x, "out": out} | ({"y": y} if self.operand == "tensor" else {})
+        operation = getattr(elementwise, self.operation)
+        run(elementwise.ELEMENTWISE, operation=operation, constant=NUMBER, **fields)
+        return out.data
+
+    def assembly(self, tile):
+        """The operands lie close together, so the codelet takes its loop for any memory banks."""
+        arrays = self.operands()
+        x, y, out = (put(tile, array) for array in arrays)
+        name, kind, state = {
+            "tensor": ("BinaryOp1D", "Binary", [x, y, out, self.size]),
+            "number": ("BroadcastScalar1D", "Binary", [x, self.size, out, self.number()]),
+            "none": ("UnaryOp1D", "Unary", [x, out, self.size]),
+        }[self.operand]
+        options = f"popops__expr__{kind}OpType__{self.operation}_{type_name(self.dtype)}"
+        launch = tile.launch(f"__runCodelet_popops__{name}___{options}", state)
+        return get(tile, out, arrays[0]), slots_of(launch)
+
+    def number(self):
+        return np.array([NUMBER], self.dtype)
+
+
+@dataclass(frozen=True)
+class Fill(Case):
+    dtype: str
+    size: int
+
+    library = "popops"
+    files = ("Fill.S",)
+
+    def kernel(self, run):
+        out = field(np.zeros(self.size, self.dtype))
+        run(elementwise.FILL, out=out, value=NUMBER)
+        return out.data
+
+    def assembly(self, tile):
+        """Each worker's share is a vertex of its own."""
+        entry = f"__runCodelet_popops__Fill___{type_name(self.dtype)}"
+        out, slots = np.zeros(self.size, self.dtype), np.zeros((1, WORKERS), int)
+        for worker, mine in enumerate(by_worker(out, VECTOR_BYTES // out.itemsize)):
+            if len(mine):
+                at = put(tile, out[mine])
+                launch = tile.launch(entry, [out.dtype.type(NUMBER), at, len(mine)], workers=1)
+                out[mine], (slots[0, worker],) = get(tile, at, out[mine]), launch.slots
+        return out, slots
+
+
+OPERATIONS = [
+    ("ADD", "tensor"),
+    ("MULTIPLY", "tensor"),
+    ("ADD", "number"),
+    ("MULTIPLY", "number"),
+    ("RELU", "none"),
+]
+SIZES = 1, 6, 31, 100, 205
+CASES = [
+    Elementwise(target, "nearest", operation, operand, dtype, size)
+    for target in TARGETS
+    for operation, operand in OPERATIONS
+    for dtype in DTYPES
+    for size in SIZES
+] + [
+    Fill(target, "nearest", dtype, size)
+    for target in TARGETS
+    for dtype in DTYPES
+    for size in (3, *SIZES)
+]
