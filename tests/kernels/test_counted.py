@@ -3,10 +3,13 @@
 `python experiments/record_slots.py POPLIBS` records them anew.
 """
 
+import ast
 import importlib
+import inspect
 import pkgutil
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 
 import counted
 import pytest
@@ -80,6 +83,16 @@ def of_kind(runs, kind):
 def test_the_records_are_those_of_the_cases():
     recorded = [(record.case, record.files) for record in RECORDS.values()]
     assert recorded == [(case.name, " ".join(case.files)) for case in CASES]
+
+
+def test_every_module_that_calls_a_cost_counted_has_runs(runs):
+    claims = {
+        path
+        for path in Path(kernels.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.keyword) and node.arg == "counted"
+    }
+    assert claims == {Path(inspect.getfile(run.codelet.cost)) for run in runs}
 
 
 @pytest.mark.parametrize("kind", KINDS)
