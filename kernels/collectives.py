@@ -12,7 +12,8 @@ from tileflow import Graph, Tensor, TileflowError
 from tileflow.columns import prime_factors
 from tileflow.kernels import elementwise, reduction
 from tileflow.kernels.reduction import Runs, add_sections, as_rows
-from tileflow.kernels.vectors import floating
+from tileflow.kernels.vectors import check_tensors
+from tileflow.parameters import Count, convert
 
 
 def reduce_scatter(
@@ -20,24 +21,26 @@ def reduce_scatter(
 ) -> Tensor:
     """The sum of `x` [ipus, ...], of which chip k holds x[k], with an even part on each chip.
 
-    Each round adds in float32, in order of chip, and rounds to the type of `x`; the last rounds to
-    `dtype`. Tiles get whole runs of `grain` elements.
+    Each round adds in float32, in order of chip, and rounds to the wider of `dtype` and the type
+    of `x`; the last rounds to `dtype`. Tiles get whole runs of `grain` elements.
     """
-    floating("reduce_scatter", x)
-    ipus, span = graph.target.ipus, 1
+    dtype, partials = reduction.sum_types("reduce_scatter", x, dtype)
+    ipus, span, grain = graph.target.ipus, 1, convert("grain", grain, Count)
     if x.shape[:1] != (ipus,):
         raise TileflowError(f"the first axis of {x!r} must be the {ipus} chips")
     rows = _placed(graph, as_rows(graph, x), grain)
     for factor in prime_factors(ipus):
         span *= factor
-        kind = dtype if span == ipus and dtype else x.dtype
+        kind = dtype if span == ipus else partials
         runs = _parts(ipus, span, rows.shape[1], grain)
         rows = add_sections(graph, "reduce-scatter", rows, ipus // span, kind, runs, grain)
-    return elementwise.cast(graph, rows, dtype or x.dtype).reshape(x.shape[1:])
+    return elementwise.cast(graph, rows, dtype).reshape(x.shape[1:])
 
 
 def all_gather(graph: Graph, x: Tensor, *, grain: int = 4) -> Tensor:
     """`x` once on every chip, as [ipus, ...]."""
+    check_tensors("all_gather", x)
+    grain = convert("grain", grain, Count)
     rows = _placed(graph, as_rows(graph, x[None]), grain)
     for factor in reversed(prime_factors(graph.target.ipus)):
         groups, size = rows.shape

@@ -10,15 +10,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tileflow import Codelet, Cost, Graph, Tensor, Vertices, numerics
+from tileflow.columns import ceil_div
 from tileflow.kernels import elementwise_costs
 from tileflow.kernels.inputs import scalar
 from tileflow.kernels.vectors import (
     VECTOR_BYTES,
     by_worker,
-    ceil_div,
+    check_tensors,
+    float_type,
     floating,
     joined,
     on_tiles_of,
+    writes_joined,
 )
 from tileflow.numerics import WORKERS, jit, simd
 
@@ -27,7 +30,9 @@ CAST, ADD, MULTIPLY, RELU = range(4)
 
 def cast(graph: Graph, x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` as float16 or float32. Widening keeps infinities; narrowing follows the tile's rules."""
-    return x if np.dtype(dtype) == x.dtype else _apply(graph, "cast", CAST, x, 0, dtype)
+    check_tensors("cast", x)
+    dtype = x.dtype if dtype is x.dtype else float_type("dtype", dtype)
+    return x if dtype == x.dtype else _apply(graph, "cast", CAST, x, 0, dtype)
 
 
 def add(graph: Graph, x: Tensor, y: Tensor | float) -> Tensor:
@@ -68,6 +73,7 @@ def _apply(
     return out
 
 
+@writes_joined
 def compute_numpy(vertices: Vertices) -> None:
     data, begin = joined(vertices["out"])
     for k, size in enumerate(vertices["out"].sizes()):
@@ -93,6 +99,7 @@ def compute_numpy(vertices: Vertices) -> None:
                 out[mine] = numerics.to_half(exact[mine], vertices.workers[vertices.worker[k] + w])
 
 
+@writes_joined
 def compute(vertices: Vertices) -> None:
     binary = "y" in vertices.fields
     x, y, out = (joined(vertices[name].raw) for name in ("x", "y" if binary else "x", "out"))

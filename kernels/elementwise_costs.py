@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tileflow.columns import ceil_div
 from tileflow.kernels.counted import FLOAT, HALF, Counted
-from tileflow.kernels.vectors import VECTOR_BYTES, ceil_div, dealt, has_tail
+from tileflow.kernels.vectors import VECTOR_BYTES, dealt, has_tail
 
 
 @dataclass(frozen=True)

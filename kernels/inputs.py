@@ -53,6 +53,8 @@ def random_words(index: np.ndarray, seed: np.uint64, modifier: np.uint64) -> np.
 
 def as_array(name: str, values: Any, axes: tuple[str, ...] | None = None) -> Any:
     """An input as an array of real numbers with these axes. Dask's and xarray's stay such."""
+    if isinstance(values, Tensor):
+        raise TileflowError(f"{name} must be an array of values, not the tensor {values.name!r}")
     if hasattr(values, "toarray"):
         raise TileflowError(f"{name} must be a dense array: convert it with .toarray()")
     try:
@@ -158,7 +160,7 @@ def given_or_random(
         array = None if values is None else as_array(name, values)
         tensors.append(given_input(graph, name, array, (size or DEFAULT_SIZE,), dtype))
         if tiles:
-            graph.map_linear(tensors[-1], tiles)
+            graph.map_linear(tensors[-1], min(tiles, graph.target.total_tiles))
         if size not in (None, tensors[-1].size):
             raise TileflowError(f"size is {size}, but {name} has {tensors[-1].size} elements")
     return tensors

@@ -31,7 +31,8 @@ def block_mask(matrix: Any, block: int = 16, density: float | None = None) -> np
     With a `density`, only that share of all blocks is kept: those with the largest Frobenius norms.
     """
     block, density = convert("block", block, Count), convert("density", density, Fraction | None)
-    if not scipy.sparse.issparse(matrix) and np.asarray(matrix).dtype.kind != "c":
+    is_complex = getattr(getattr(matrix, "dtype", None), "kind", "") == "c"
+    if not scipy.sparse.issparse(matrix) and not (is_complex and matrix.ndim == 2):
         matrix = as_array("matrix", matrix, ("rows", "cols"))
     shape = _limited(tuple(-(-size // block) for size in matrix.shape))
     if scipy.sparse.issparse(matrix):

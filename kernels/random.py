@@ -9,7 +9,15 @@ from tileflow import Codelet, Cost, Field, Graph, Target, Tensor, Vertices, nume
 from tileflow.columns import starts
 from tileflow.kernels import random_costs
 from tileflow.kernels.inputs import Dtype, given_or_random, native_dtype, random_words, scalar
-from tileflow.kernels.vectors import VECTOR_BYTES, by_worker, floating, joined, on_tiles_of
+from tileflow.kernels.vectors import (
+    VECTOR_BYTES,
+    by_worker,
+    check_tensors,
+    floating,
+    joined,
+    on_tiles_of,
+    writes_joined,
+)
 from tileflow.numerics import WORKERS, jit, simd
 from tileflow.parameters import Count, Fraction, Range, Size, convert
 
@@ -38,6 +46,7 @@ def dropout(
     elements' indices. So the same modifier and reference give a backward pass the forward mask.
     """
     dtype, keep = floating("dropout", x), convert("keep", keep, Fraction)
+    check_tensors("dropout", x if reference is None else reference)
     stream = convert("stream", stream, Stream)
     modifier = convert("modifier", modifier, Modifier | None)
     scale = scalar("scale", (1 / keep if keep else 1) if scale is None else scale, dtype)
@@ -113,6 +122,7 @@ def launch(x: np.ndarray, threshold: int, scale: float, workers: Any) -> np.ndar
     return out
 
 
+@writes_joined
 def compute_numpy(vertices: Vertices) -> None:
     (x, x_at), threshold = _operand(vertices)
     (out, out_at), most = joined(vertices["out"]), launch_size(vertices.target, x.itemsize)
@@ -125,6 +135,7 @@ def compute_numpy(vertices: Vertices) -> None:
             )
 
 
+@writes_joined
 def compute(vertices: Vertices) -> None:
     (x, x_at), threshold = _operand(vertices)
     size, most = vertices["out"].sizes(), launch_size(vertices.target, x.itemsize)

@@ -8,28 +8,45 @@ from numpy.typing import DTypeLike
 from tileflow import Codelet, Cost, Field, Graph, Regions, Tensor, TileflowError, Vertices, numerics
 from tileflow.columns import expand, spaced
 from tileflow.kernels.reduction_costs import GROUP_BYTES, REDUCE_ADD
-from tileflow.kernels.vectors import by_worker, dealt, floating
+from tileflow.kernels.vectors import by_worker, dealt, float_type, floating
 from tileflow.numerics import WORKERS, jit, simd
+from tileflow.parameters import Count, convert
 
 
 def sum(
-    graph: Graph, x: Tensor, axis: int = 0, dtype: DTypeLike | None = None, *, grain: int = 4
+    graph: Graph,
+    x: Tensor,
+    axis: int | None = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    grain: int = 4,
 ) -> Tensor:
-    """The sum along an axis, as `dtype` (by default that of `x`), wherever the terms live.
+    """The sum along an axis, or of everything for `axis=None`, wherever the terms live.
 
-    A stage adds in float32, in order of index, and rounds once. Fewer than 16 terms take one
-    stage, fewer than 125 two, and more three; between stages the sums have the type of `x`. The
-    result is spread in whole runs of `grain` elements, over the chips that hold the first terms.
+    The result is `dtype`, by default that of `x`. A stage adds in float32, in order of index, and
+    rounds once. Fewer than 16 terms take one stage, fewer than 125 two, and more three. Between
+    stages the sums have the wider of the two types. The result is spread in whole runs of `grain`
+    elements, over the chips that hold the first terms.
     """
-    floating("sum", x)
+    dtype, partials = sum_types("sum", x, dtype)
+    axis, grain = convert("axis", axis, int | None), convert("grain", grain, Count)
+    if axis is None:
+        x, axis = as_rows(graph, x[None])[0], 0
     if not -x.ndim <= axis < x.ndim or not x.shape[axis]:
         raise TileflowError(f"{x!r} has no axis {axis} with terms to sum")
     x = x.transpose(axis, *(k for k in range(x.ndim) if k != axis % x.ndim))
     rows = as_rows(graph, x)
     for depth in stage_depths(x.shape[0]):
-        kind, unit = (dtype or x.dtype, grain) if depth == 1 else (x.dtype, 4)
+        kind, unit = (dtype, grain) if depth == 1 else (partials, 4)
         rows = add_sections(graph, "sum", rows, depth, kind, _first_terms(graph, rows, depth), unit)
     return rows.reshape(x.shape[1:])
+
+
+def sum_types(name: str, x: Tensor, dtype: DTypeLike | None) -> tuple[np.dtype, np.dtype]:
+    """The type of a sum, and that of its partial sums, which must not overflow before it does."""
+    terms = floating(name, x)
+    result = terms if dtype is None else float_type("dtype", dtype)
+    return result, np.result_type(terms, result)
 
 
 def as_rows(graph: Graph, x: Tensor) -> Tensor:

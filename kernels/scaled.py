@@ -4,12 +4,12 @@ On the chip a tile runs up to six one-worker vertices, each with a list of rows.
 six-worker vertex, which cuts its regions into the same rows.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tileflow import Codelet, Cost, Field, Graph, Tensor, TileflowError, Vertices, numerics
-from tileflow.columns import expand, occurring, starts, total
+from tileflow.columns import ceil_div, expand, occurring, starts, total
 from tileflow.kernels import scaled_costs
 from tileflow.kernels.inputs import Dtype, given_or_random, scalar
 from tileflow.kernels.scaled_costs import SLOW, X_MINUS_AX
@@ -75,23 +75,42 @@ def workload(
     return {"size": tensors[0].size, "a": a}
 
 
-def cut_rows(x: Field) -> np.ndarray:
-    """A table of the rows: vertex, worker, region, start within the region, and length.
+class Spans(NamedTuple):
+    """What one worker takes of one region: a row for each, in order of vertex and worker."""
 
-    A tile's regions are laid end to end and shared evenly in whole vectors, at least two each.
-    """
-    lanes, bounds = VECTOR_BYTES // x.data.itemsize, starts(x.shape.prod(axis=1))
-    vectors = -(-x.sizes() // lanes)
-    share = -(-vectors // np.clip(vectors // 2, 1, WORKERS))
-    parts = -(-vectors // share)
-    vertex, worker = expand(parts)
-    begins = bounds[x.first[vertex]] + worker * vectors[vertex] // parts[vertex] * lanes
-    edges = occurring(np.append(bounds, begins))
-    piece, nth = expand(-(-np.diff(edges) // ROW_MAX))
-    start = edges[piece] + nth * ROW_MAX
-    part, region = (np.searchsorted(cuts, start, "right") - 1 for cuts in (begins, bounds))
-    length = np.minimum(edges[piece + 1] - start, ROW_MAX)
-    return np.column_stack([vertex[part], worker[part], region, start - bounds[region], length])
+    vertex: np.ndarray
+    worker: np.ndarray
+    region: np.ndarray
+    start: np.ndarray  # within the region
+    length: np.ndarray
+
+
+def worker_spans(x: Field) -> Spans:
+    """A tile's regions are laid end to end, and shared evenly in runs of two or more vectors."""
+    lanes, region_starts = VECTOR_BYTES // x.data.itemsize, starts(x.shape.prod(axis=1))
+    vectors = ceil_div(x.sizes(), lanes)
+    largest_share = ceil_div(vectors, np.clip(vectors // 2, 1, WORKERS))
+    workers = ceil_div(vectors, largest_share)
+    vertex, worker = expand(workers)
+    first_vector = worker * vectors[vertex] // workers[vertex]
+    share_starts = region_starts[x.first[vertex]] + first_vector * lanes
+
+    edges = occurring(np.append(region_starts, share_starts))
+    share = np.searchsorted(share_starts, edges[:-1], "right") - 1
+    region = np.searchsorted(region_starts, edges[:-1], "right") - 1
+    start = edges[:-1] - region_starts[region]
+    return Spans(vertex[share], worker[share], region, start, np.diff(edges))
+
+
+def cut_rows(x: Field) -> np.ndarray:
+    """The spans cut into rows that the codelet can take, as a table with the same columns."""
+    spans = worker_spans(x)
+    span, nth = expand(ceil_div(spans.length, ROW_MAX))
+    start = spans.start[span] + nth * ROW_MAX
+    length = np.minimum(spans.length[span] - nth * ROW_MAX, ROW_MAX)
+    return np.column_stack(
+        [spans.vertex[span], spans.worker[span], spans.region[span], start, length]
+    )
 
 
 def row_update(
@@ -184,17 +203,20 @@ def _mix(x: Any, y: Any, p: float, q: float, minus: bool) -> Any:
 def _cost(vertices: Vertices) -> Cost:
     x, form, path = vertices["x"], int(vertices["form"][0]), int(vertices["path"][0])
     counted = scaled_costs.SCALED_ADD[form, x.data.itemsize]
-    vertex, worker, _, _, length = cut_rows(x).T
-    vectors, tail = np.divmod(length, VECTOR_BYTES // x.data.itemsize)
-    per_row = counted.row_slots(vectors, tail, path)
-    slots = total(vertex * WORKERS + worker, per_row, len(vertices) * WORKERS).reshape(-1, WORKERS)
+    spans, lanes = worker_spans(x), VECTOR_BYTES // x.data.itemsize
+    full_rows, rest = np.divmod(spans.length, ROW_MAX)
+    per_span = full_rows * counted.row_slots(ROW_MAX // lanes, 0, path)
+    per_span += (rest > 0) * counted.row_slots(rest // lanes, rest % lanes, path)
+    worker = spans.vertex * WORKERS + spans.worker
+    slots = total(worker, per_span, len(vertices) * WORKERS).reshape(-1, WORKERS)
+    rows = total(spans.vertex, full_rows + (rest > 0), len(vertices))
     busy = np.count_nonzero(slots, axis=1)
     return Cost(
         slots=(slots + counted.paths[path].start * (slots > 0))[:, None],
         supervisor_cycles=(busy - 1) * vertices.target.vertex_cycles,
         busy_workers=busy,
         flops=x.sizes() * np.take([4, 2, 3], form),
-        state_bytes=20 * busy + 8 * np.bincount(vertex),  # five words, and two for each row
+        state_bytes=20 * busy + 8 * rows,  # five words, and two for each row
         counted=True,
     )
 

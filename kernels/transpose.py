@@ -35,6 +35,7 @@ def block_transpose(
     columns are first padded to a multiple of `pad_to`.
     """
     dtype, block = floating("block_transpose", x), convert("block", block, Block)
+    pad_to = convert("pad_to", pad_to, Count)
     if x.ndim != 2 or not x.size:
         raise TileflowError(f"block_transpose takes a matrix, not {x!r}")
     target, piece = graph.target, np.array([block, depth(dtype)])

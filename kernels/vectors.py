@@ -1,10 +1,14 @@
 """What the elementwise kernels share: one vertex on each tile, whose workers share its vectors."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from tileflow import Field, Graph, Tensor, TileflowError
+from tileflow import Field, Graph, Tensor, TileflowError, Vertices
 from tileflow.columns import expand, starts
 from tileflow.kernels.inputs import Dtype
 from tileflow.numerics import WORKERS
@@ -13,15 +17,26 @@ from tileflow.parameters import convert
 VECTOR_BYTES = 8
 
 
-def floating(name: str, *tensors: Any) -> np.dtype:
-    """The type of an operation's operands, which must be all half or all float32."""
+def check_tensors(name: str, *tensors: Any) -> None:
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TileflowError(f"{name} takes tensors, not {type(tensor).__name__}")
+
+
+def floating(name: str, *tensors: Any) -> np.dtype:
+    """The type of an operation's operands, which must be all half or all float32."""
+    check_tensors(name, *tensors)
     if {tensor.dtype.name for tensor in tensors} not in ({"float16"}, {"float32"}):
         given = " and ".join(map(repr, tensors))
         raise TileflowError(f"{name} needs float16 or float32, the same throughout, not {given}")
     return tensors[0].dtype
+
+
+def float_type(name: str, given: Any) -> np.dtype:
+    """A parameter that names half or float32, in any way that NumPy or a person would."""
+    with suppress(TypeError, ValueError):
+        given = np.dtype(given).name
+    return np.dtype(convert(name, given, Dtype))
 
 
 def partial_type(name: str, partials: Any, *operands: Tensor) -> np.dtype:
@@ -51,23 +66,42 @@ def on_tiles_of(
 def joined(field: Field) -> tuple[np.ndarray, np.ndarray]:
     """Data in which each vertex's regions follow one another, and where each vertex begins.
 
-    It is the field's own data if that is already so, as it is for a tensor made by `clone`.
+    It is the field's own data if that is already so, and otherwise a copy that cannot be written.
     """
-    size = field.shape.prod(axis=1)
+    if not _is_joined(field):
+        field = _packed(field)
+        field.data.flags.writeable = False
+    return field.data, field.offset[field.first[:-1]]
+
+
+def writes_joined(compute: Callable[[Vertices], None]) -> Callable[[Vertices], None]:
+    """Let a codelet write to its field `out` through `joined`, wherever those regions lie."""
+
+    @wraps(compute)
+    def wrapped(vertices: Vertices) -> None:
+        out = vertices["out"]
+        if _is_joined(out):
+            compute(vertices)
+            return
+        packed = _packed(out)
+        compute(replace(vertices, fields={**vertices.fields, "out": packed}))
+        for home, part in zip(out.offset, np.split(packed.data, packed.offset[1:]), strict=True):
+            out.data[home : home + len(part)] = part
+
+    return wrapped
+
+
+def _is_joined(field: Field) -> bool:
     vertex, _ = expand(np.diff(field.first))
-    packed = starts(size)[:-1]
-    begin = field.offset[field.first[:-1]]
-    if (field.offset - packed == (begin - packed[field.first[:-1]])[vertex]).all():
-        return field.data, begin
-    data = np.concatenate(
-        [field.data[at : at + n] for at, n in zip(field.offset, size, strict=True)]
-    )
-    data.flags.writeable = False
-    return data, packed[field.first[:-1]]
+    shift = field.offset - starts(field.shape.prod(axis=1))[:-1]
+    return bool((shift == shift[field.first[vertex]]).all())
 
 
-def ceil_div(a: Any, b: Any) -> Any:
-    return -(-a // b)
+def _packed(field: Field) -> Field:
+    """A copy of a field, with its regions back to back."""
+    size = field.shape.prod(axis=1)
+    parts = [field.data[at : at + n] for at, n in zip(field.offset, size, strict=True)]
+    return Field(np.concatenate(parts), starts(size)[:-1], field.shape, field.first)
 
 
 def dealt(count: Any) -> np.ndarray:

@@ -7,6 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
+def ceil_div(numerator: Any, denominator: Any) -> Any:
+    """The quotient, rounded up, of numbers or of columns."""
+    return -(-numerator // denominator)
+
+
 def starts(counts: np.ndarray) -> np.ndarray:
     """Where consecutive runs of these lengths begin, and where the last one ends."""
     bounds = np.zeros(len(counts) + 1, np.int64)

@@ -76,6 +76,7 @@ def read_text(path: Path) -> str:
 
 
 Count = Annotated[int, Range(1, 2**31 - 1)]
+Flag = bool | Literal[0, 1] | None
 Size = Annotated[int, Range(1, 2**40)]
 Fraction = Annotated[float, Range(0, 1)]
 Seed = Annotated[int, Range(0, 2**64 - 1)]

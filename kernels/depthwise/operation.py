@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from tileflow import Graph, Tensor, TileflowError
+from tileflow.errors import unknown
 from tileflow.kernels.depthwise.spreading import Correlation, correlate
 from tileflow.kernels.depthwise.worklists import Axis
 from tileflow.kernels.inputs import Dtype
@@ -22,6 +23,7 @@ Pair = _Step | tuple[_Step, _Step]
 Padding = _Pad | tuple[_Pad, _Pad] | tuple[_Pad, _Pad, _Pad, _Pad]
 Grid = tuple[Count, Count, Count, Count]
 
+_OPTIONS = ("stride", "padding", "dilation", "partials", "partition")
 _IMAGE = ("batch", "height", "width", "channel")
 
 
@@ -106,6 +108,8 @@ def _options(
     partition: Any = None,
     **geometry: Any,
 ) -> tuple[tuple[Axis, Axis], np.dtype, Any]:
+    if stray := geometry.keys() - {*_OPTIONS}:
+        raise unknown("option of a convolution", min(stray), _OPTIONS)
     dtype, grid = convert("partials", partials, Dtype), convert("partition", partition, Grid | None)
     return forward_axes(size, kernel, **geometry), np.dtype(dtype), grid
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tileflow import Codelet, Cost, Field, Target, Vertices
+from tileflow.columns import ceil_div
 from tileflow.kernels.gradw import amp, costs, vector
 from tileflow.kernels.gradw.metainfo import (
     ELEMENTS,
@@ -21,7 +22,7 @@ from tileflow.kernels.gradw.metainfo import (
     decode,
 )
 from tileflow.kernels.transpose import depth
-from tileflow.kernels.vectors import VECTOR_BYTES, ceil_div
+from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.numerics import WORKERS
 
 STATE_BYTES = 30  # the vertex's 28, and the sub-group id that it points to

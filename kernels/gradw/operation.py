@@ -14,7 +14,7 @@ from tileflow.kernels.layers import fitted
 from tileflow.kernels.transpose import Block, depth
 from tileflow.kernels.vectors import partial_type
 from tileflow.numerics import WORKERS
-from tileflow.parameters import Count, convert
+from tileflow.parameters import Count, Flag, convert
 
 Method = Literal["vector", "amp", "auto"]
 Parallel = Count | Literal["auto"]
@@ -46,6 +46,7 @@ def sparse_gradw(
     """
     partials, dtype = partial_type("sparse_gradw", partials, q, s), q.dtype
     block = convert("block", block, Block)
+    sharded = bool(convert("sharded", sharded, Flag))
     method = convert("method", method, Method)
     parallel = convert("batch_parallel", batch_parallel, Parallel)
     mask, slices = _checked(q, s, mask, block), convert("batch_split", batch_split, Count | None)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tileflow import Target
+from tileflow.columns import ceil_div
 from tileflow.kernels.amp import Schedule
 from tileflow.kernels.counted import FLOAT, HALF, Counted
-from tileflow.kernels.vectors import ceil_div, dealt
+from tileflow.kernels.vectors import dealt
 from tileflow.numerics import WORKERS
 
 

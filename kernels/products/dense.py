@@ -23,7 +23,7 @@ from tileflow.kernels.products.steps import (
     summing_cycles,
 )
 from tileflow.kernels.vectors import partial_type
-from tileflow.parameters import Count, convert
+from tileflow.parameters import Count, Flag, convert
 
 Partition = tuple[Count, Count, Count]
 M, K, N = range(3)
@@ -47,6 +47,7 @@ def matmul(
     they divide k, and each ends with a part of the result.
     """
     partials = partial_type("matmul", partials, a, b)
+    sharded = bool(convert("sharded", sharded, Flag))
     if a.ndim != 2 or b.ndim not in (2, 3) or a.shape[1] != b.shape[-2] or not (a.size and b.size):
         raise TileflowError(f"a and b must be [m, k] and [k, n], not {a!r} and {b!r}")
     dims = (a.dims or ["m"])[0], (b.dims or ["n"])[-1]

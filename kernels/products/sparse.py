@@ -23,7 +23,7 @@ from tileflow.kernels.products.steps import (
 )
 from tileflow.kernels.transpose import Block
 from tileflow.kernels.vectors import partial_type
-from tileflow.parameters import Count, convert
+from tileflow.parameters import Count, Flag, convert
 
 
 def sparse_matmul(
@@ -46,6 +46,7 @@ def sparse_matmul(
     `sparse_gradw`, but here the batch's shares and slices do not change the sums.
     """
     partials, mask = partial_type("sparse_matmul", partials, w, s), as_mask(mask)
+    transposed = bool(convert("transposed", transposed, Flag))
     if w.ndim not in (3, 4) or w.shape[-3:-1] != (mask.sum(), w.shape[-1]):
         raise TileflowError(f"w must be the mask's {mask.sum():,} square blocks, not {w!r}")
     block, w = convert("the block", w.shape[-1], Block), on_each_chip(graph, w, 3)

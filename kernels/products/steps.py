@@ -10,7 +10,7 @@ from tileflow.kernels.collectives import sum_partials
 from tileflow.kernels.grids import check_slices
 from tileflow.kernels.reduction_costs import GROUP_BYTES, REDUCE_ADD
 from tileflow.kernels.transpose_costs import TRANSPOSE
-from tileflow.kernels.vectors import dealt, joined, on_tiles_of
+from tileflow.kernels.vectors import dealt, joined, on_tiles_of, writes_joined
 from tileflow.numerics import WORKERS
 
 # Regions in all of a product's slices, at about 80 bytes of the host's memory each.
@@ -57,6 +57,7 @@ def laid_along(graph: Graph, x: Tensor, axis: int) -> Tensor:
     return out.transpose(*np.argsort(order))
 
 
+@writes_joined
 def _turn(vertices: Vertices) -> None:
     (x, x_at), (out, out_at) = joined(vertices["x"]), joined(vertices["out"])
     for source, at, size in zip(x_at, out_at, vertices["out"].sizes(), strict=True):

@@ -6,8 +6,8 @@ import numpy as np
 from asm.references import field, get, put, slots_of, type_name
 
 from counted import DTYPES, TARGETS, Case
+from tileflow.columns import ceil_div
 from tileflow.kernels import transpose
-from tileflow.kernels.vectors import ceil_div
 from tileflow.numerics import WORKERS
 
 

@@ -139,3 +139,39 @@ def test_mistakes(mistake, message):
     g = graph(2)
     with pytest.raises(tfl.TileflowError, match=message):
         mistake(g, g.input("x", np.ones((2, 3), "f2")))
+
+
+@pytest.mark.parametrize("name", ["add", "multiply", "dropout"])
+def test_a_result_whose_regions_are_out_of_order_in_memory(name):
+    g, values = graph(2), np.arange(8, dtype="f2")
+    x = g.input("x", values)
+    g.map(x[::2], 0)
+    g.map(x[1::2][::-1], 1)
+    if name == "dropout":
+        out = kernels.dropout(g, x[::-1], 1 - 2**-16, scale=2, reference=x)
+    else:
+        out = getattr(kernels, name)(g, x, x[::-1])
+    g.output("out", out)
+    expected = 2 * values[::-1] if name == "dropout" else getattr(np, name)(values, values[::-1])
+    assert_run(g.plan().run(), out=expected)
+    assert_forms_agree(g)
+
+
+def test_a_float32_sum_of_halves_does_not_saturate_between_its_stages():
+    g = graph(4, ipus=4)
+    g.output("sum", kernels.sum(g, g.input("x", np.full(64, 10_000, "f2")), dtype="float32"))
+    g.output("chips", kernels.reduce_scatter(g, g.input("y", np.full(4, 40_000, "f2")), "float32"))
+    assert_run(g.plan().run(), sum=np.float32(640_000), chips=np.float32(160_000))
+
+
+def test_the_sum_of_everything():
+    g = graph(3)
+    x = g.input("x", np.arange(24, dtype="f4").reshape(2, 3, 4))
+    g.output("total", kernels.sum(g, x.T[1:], axis=None))
+    assert_run(g.plan().run(), total=np.float32(276 - 60))
+
+
+@pytest.mark.parametrize("workload", ["dropout", "scaled-add"])
+def test_partition_is_the_most_tiles(workload):
+    expected = tfl.run(workload, tiles=1)["outputs/out"].values
+    assert_run(tfl.run(workload, tiles=1, partition=2), out=expected)

@@ -117,9 +117,9 @@ CONTEXT = _record(
     ("repeat_count repeat_first repeat_end status control tas", "i8"),
     ("fp8_format fp8_scale", "i8"),
     ("raised", "u1"),  # all the `flags` so far
-    # Of the instruction in hand: its exceptions, and whether an operand was NaN or infinite.
+    # The exceptions of the instruction in hand.
     ("signals", "u1"),
-    ("saw_nan saw_infinity is_active is_waiting jumped", "?"),
+    ("is_active is_waiting jumped", "?"),
     *((name, STATE[name]) for name in STATE.names or ()),  # so it is a worker to `numerics`
 )
 TILE = _record(

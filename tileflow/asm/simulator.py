@@ -110,7 +110,6 @@ def _execute(c: Record, t: Record, i: Record, contexts: np.ndarray) -> Bits:
         _source(c, i, 1), _source(c, i, 2), _source(c, i, 3), _source(c, i, 4), _source(c, i, 5),
     )  # fmt: skip
     if i.is_float:
-        c.saw_nan = c.saw_infinity = False
         x, y = lanes.unpack(c, i, 1, bits[0]), lanes.unpack(c, i, 2, bits[1])
         z = run_float(i.number, shared, bits, (x, y), x)
         result = lanes.pack(c, i, z) if i.result_words else 0
