@@ -1,4 +1,4 @@
-"""Graph and Plan: the objects that join the builder, the planner, the runtime and the results."""
+"""Graph and Plan: the objects that join the builder, the compiler, the runtime and the results."""
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -9,12 +9,15 @@ import xarray as xr
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
+from tileflow.casting import as_array, cast
+from tileflow.compiler.graphs import CompiledProgram
+from tileflow.compiler.reference import reference
 from tileflow.errors import OutOfTileMemory, TileflowError, size_in_words, unknown
-from tileflow.graph.programs import Program
+from tileflow.graph.mappings import Generated
 from tileflow.markup import table
 from tileflow.parameters import Range, convert
-from tileflow.plan.lowering import lower
-from tileflow.plan.memory import Memory
+from tileflow.plan.schedules import Schedule
+from tileflow.plan.totals import Findings
 from tileflow.progress import Progress, reporting
 from tileflow.results.diagnoses import diagnosis
 from tileflow.results.profiles import profile, step_names, with_exceptions
@@ -31,32 +34,31 @@ MAX_DRAWN_TASKS = 1000
 MAX_SHOWN_STEPS = 12
 
 
-class Graph(Program):
-    """A program for a target: tensors mapped to tiles, and the steps that work on them."""
+class Graph(CompiledProgram):
+    """A program for a target: tensors, and the operations and steps that work on them."""
 
     def plan(self) -> "Plan":
-        """Check the program and work out its exchanges, memory and cycles, without any value."""
+        """Place the operations, and work out exchanges, memory and cycles, without any value."""
         return Plan(self)
 
     def reference(self) -> dict[str, np.ndarray]:
         """The outputs in float64, for `run.tileflow.errors`, from the inputs as tiles hold them."""
-        if not self._exact:
-            raise TileflowError("no output has a float64 form: give `errors` an array of your own")
-        inputs = {k: x.values for k, x in self.variables.items() if x.values is not None}
-        wide = {name: np.asarray(values, np.float64) for name, values in inputs.items()}
-        return {name: np.asarray(exact(wide), np.float64) for name, exact in self._exact.items()}
+        return reference(self)
 
 
 class Plan:
     """A checked program. `profile` and `fits` are known at once; `run` computes the values."""
 
     def __init__(self, graph: Graph) -> None:
-        self._schedule = lower(graph)
-        self._memory = Memory(self._schedule)
+        compiled = graph.compile()
+        self._schedule, self._memory = compiled.schedule, compiled.memory
         self._blanks = blank_outputs(self._schedule)
-        records = {"parameters": graph.parameters | graph.settings, "choices": graph.choices}
-        self._records: dict[str, Any] = deepcopy(records | {"advice": graph.advice})
-        self.profile: xr.Dataset = profile(self._schedule, self._memory, {})
+        self._records: dict[str, Any] = {
+            "parameters": deepcopy(graph.parameters | graph.settings),
+            "choices": compiled.choices | deepcopy(graph.choices),
+            "advice": compiled.advice,
+        }
+        self.profile: xr.Dataset = profile(self._schedule, self._memory, Findings())
         self.fits: bool = self._memory.fits
 
     def __repr__(self) -> str:
@@ -94,6 +96,7 @@ class Plan:
         self,
         scheduler: Any = None,
         *,
+        inputs: Mapping[str, Any] | None = None,
         values: bool = True,
         tiles_per_task: int | str = "auto",
         lazy: bool = False,
@@ -101,12 +104,14 @@ class Plan:
     ) -> xr.DataTree:
         """Run the program, or with `values=False` just return its profile as a result.
 
+        `inputs` gives some of the inputs or streams other values for this run, by name.
         `scheduler` is "threads", "sync", "local", an address or a Client; by default it is the
         active Client, or else threads. Neither it nor `tiles_per_task` changes a bit or a cycle.
         With `lazy`, the outputs stay on the Dask workers, as Dask arrays.
         `progress` shows a bar during long runs, or is a function of the fraction done.
         """
         check_how(scheduler, tiles_per_task)
+        schedule = _with_inputs(self._schedule, inputs) if inputs is not None else self._schedule
         self._refuse_misfit()
         if not values:
             return self._tree(self.profile, {}, 0)
@@ -115,15 +120,20 @@ class Plan:
                 "lazy outputs need a connection that outlasts the run: give a Client"
             )
         with connect(scheduler) as runner, reporting(progress, "running") as report:
-            width = task_width(tiles_per_task, self._schedule.target.total_tiles, runner.threads)
-            check_limits(self._schedule, width, runner.threads, runner.is_remote, lazy)
-            outputs, flags, measured, tasks = execute(self._schedule, runner, width, lazy, report)
-        found = profile(self._schedule, self._memory, measured) if measured else self.profile
-        return self._tree(with_exceptions(found, flags), outputs, tasks)
+            width = task_width(tiles_per_task, schedule.target.total_tiles, runner.threads)
+            check_limits(schedule, width, runner.threads, runner.is_remote, lazy)
+            run = execute(schedule, runner, width, lazy, report)
+        is_as_planned = not run.findings.measured and not run.findings.answers
+        found = self.profile if is_as_planned else profile(schedule, self._memory, run.findings)
+        return self._tree(with_exceptions(found, run.flags), run.outputs, run.tasks)
 
     def delayed(self, tiles_per_task: int | str = "auto") -> Delayed:
         """The whole run as one Dask collection, to inspect. It computes a dict of the outputs."""
         self._refuse_misfit()
+        if not self._schedule.order.is_fixed:
+            raise TileflowError(
+                "a conditional loop has no fixed Dask graph, since its values decide"
+            )
         if (steps := int(self.profile["count"].sum())) > MAX_INSPECTED_STEPS:
             raise TileflowError(
                 f"{steps:,} supersteps are too many for one Dask graph (the limit is "
@@ -144,7 +154,7 @@ class Plan:
             )
         graph = self.delayed(tiles_per_task).dask
         own = {k for k in graph if k[0].startswith(("load-", "fill-", "send-", "tile-"))}
-        names = [self._schedule.steps[k].name for k in self._schedule.order]
+        names = [self._schedule.steps[k].name for k in self._schedule.order.course([])]  # type: ignore[index]
         return tasks.draw({key: graph[key].dependencies & own for key in sorted(own)}, names, ax)
 
     def isolate(
@@ -165,16 +175,16 @@ class Plan:
                 f"steps {numbers} are all named {step!r}: give one of those numbers"
             )
         index = names.index(step) if isinstance(step, str) else _below("step", step, len(steps))
-        iteration = _below("iteration", iteration, steps[index].count)
-        if not any(tile in call.tile for call in steps[index].calls):
+        iteration = _below("iteration", iteration, int(self._schedule.counts[index]))
+        site, calls = steps[index].site, steps[index].calls
+        if not any(tile in site.machine_tiles(call.tile) for call in calls):
             raise TileflowError(f"tile {tile} has no vertex in step {names[index]!r}")
         self._refuse_misfit()
         return isolate(self._schedule, index, tile, iteration)
 
     def _refuse_misfit(self) -> None:
         if not self.fits:
-            fullest = int(self._memory.live.max())
-            raise OutOfTileMemory(self._memory.refusal(), self.profile, fullest)
+            raise OutOfTileMemory(self._memory.refusal(), self.profile, self._memory.peak)
 
     def _tree(
         self, profile: xr.Dataset, outputs: Mapping[str, np.ndarray], tasks: int
@@ -185,3 +195,36 @@ class Plan:
 
 def _below(name: str, value: int, limit: int) -> int:
     return int(convert(name, value, Annotated[int, Range(0, limit - 1)]))
+
+
+def _with_inputs(schedule: Schedule, inputs: Mapping[str, Any]) -> Schedule:
+    """The schedule with other values, which must have the shapes that it was planned for."""
+    if not isinstance(inputs, Mapping):
+        raise TileflowError(f"inputs must be a dict of arrays, not {type(inputs).__name__}")
+    planned = {each.name: each.values for each in schedule.inputs}
+    planned |= {name: schedule.steps[step].batches for name, step in schedule.streams.items()}
+    checked = {}
+    for name, values in inputs.items():
+        if name not in planned:
+            raise unknown("input", name, planned)
+        checked[name] = _as_planned(name, values, planned[name])
+    return schedule.with_values(checked)
+
+
+def _as_planned(name: str, values: Any, planned: Any) -> Any:
+    values = values.data if isinstance(values, xr.DataArray) else values
+    array = values if isinstance(values, Generated) else as_array(name, values)
+    dtype = np.dtype(planned.dtype)
+    if tuple(array.shape) != tuple(planned.shape):
+        raise TileflowError(
+            f"{name} was planned with the shape {list(planned.shape)}, not {list(array.shape)}"
+        )
+    if isinstance(array, Generated) or array.dtype == dtype:
+        return array
+    if dtype.kind == "f":
+        return cast(name, array, dtype)
+    with np.errstate(invalid="ignore"):
+        converted = np.asarray(array).astype(dtype)
+    if (converted != np.asarray(array)).any():
+        raise TileflowError(f"{name} was planned as {dtype}, which cannot hold these values")
+    return converted

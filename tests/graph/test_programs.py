@@ -56,7 +56,7 @@ def test_a_read_before_the_write_in_a_repeat_is_named():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda g, x: x.T.reshape(-1), "no such view"),
+        (lambda g, x: x.T.reshape(5), "no such view"),
         (lambda g, x: x[9], "out of bounds"),
         (lambda g, x: x[[0, 1]], "only integers and slices"),
         (lambda g, x: x.boxes([3, 0], [2, 6]), "outside"),

@@ -51,6 +51,11 @@ class Boxes:
     def at(self, offset: np.ndarray) -> "Boxes":
         return Boxes(offset, self.shape, self.strides)
 
+    def repeated(self, count: int, distance: int) -> "Boxes":
+        """These boxes `count` times over, each time `distance` elements further on."""
+        offset = (np.arange(count)[:, None] * distance + self.offset).ravel()
+        return Boxes(offset, np.tile(self.shape, (count, 1)), np.tile(self.strides, (count, 1)))
+
     @property
     def rank(self) -> int:
         return int(self.shape.shape[1])

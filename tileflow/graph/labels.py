@@ -1,6 +1,7 @@
 """The xarray labels of inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,3 +38,29 @@ def check_aligned(a: Any, b: Any) -> None:
         both_labelled = dim in a.coords and dim in b.coords
         if both_labelled and not np.array_equal(a.coords[dim][1], b.coords[dim][1]):
             raise TileflowError(f"{a!r} and {b!r} have other labels along {dim}: align them first")
+
+
+class Deferred:
+    """A coordinate that depends on a tile mapping, and so is worked out only when it is read."""
+
+    ndim = 1
+
+    def __init__(self, compute: Callable[[], np.ndarray]) -> None:
+        self._compute = cache(compute)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self._compute(), dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._compute()[key]
+
+    def __len__(self) -> int:
+        return len(self._compute())
+
+
+def resolved(coords: Mapping[str, Any]) -> dict[str, Any]:
+    """Coordinates with the deferred ones worked out."""
+    return {
+        name: (dims, np.asarray(values) if isinstance(values, Deferred) else values, *attrs)
+        for name, (dims, values, *attrs) in coords.items()
+    }

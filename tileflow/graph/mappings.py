@@ -1,17 +1,16 @@
-"""Variables, and the tiles on which their elements live."""
+"""Variables, and the tile mappings that programs give them."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tileflow.columns import split_evenly, starts
 from tileflow.errors import TileflowError
 from tileflow.graph.boxes import Boxes
-from tileflow.graph.overlaps import Overlap, clash, overlap
+from tileflow.graph.layouts import Layout, Placement
+from tileflow.graph.overlaps import clash
 
 
 @dataclass(frozen=True)
@@ -27,30 +26,15 @@ class Generated:
         return np.asarray(np.asarray(values, self.dtype), dtype).reshape(self.shape)
 
 
-@dataclass(frozen=True)
-class Homes:
-    """A complete tile mapping.
-
-    A variable is stored as its homes back to back, in order of tile, each one row-major. An
-    element's place in that sequence is its *address*; its row-major place in the variable is its
-    *index*.
-    """
-
-    tile: np.ndarray  # ascending
-    index: Boxes
-    address: Boxes
-
-    def find(self, index: Boxes) -> Overlap:
-        """Cut regions into pieces that each lie in one home.
-
-        `at_a` is a piece's place in a packed copy of its region, and `at_b` its address.
-        """
-        packed = Boxes.packed(0, index.shape)
-        everything = len(index) == 1 and index.size[0] == self.index.size.sum()
-        if everything and ((index.strides == packed.strides) | (index.shape == 1)).all():
-            home = np.arange(len(self.tile))
-            return Overlap(0 * home, home, self.index, self.address)
-        return overlap(index, packed, self.index, self.address)
+def batch_of(batches: Any, turn: int) -> np.ndarray:
+    """What a stream gives in a turn. It starts again when its batches run out."""
+    number, shape = turn % batches.shape[0], batches.shape[1:]
+    if not isinstance(batches, Generated):
+        return np.asarray(batches[number])
+    size = math.prod(shape)
+    return np.asarray(batches.function(number * size + np.arange(size)), batches.dtype).reshape(
+        shape
+    )
 
 
 @dataclass(eq=False)
@@ -60,42 +44,53 @@ class Variable:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    tiles: int  # of the machine
-    mapped: list[tuple[np.ndarray, Boxes]] = field(default_factory=list)
+    graph: Any = field(default=None, repr=False)  # that it belongs to
+    chips: tuple[int, ...] = (0,)  # those in use when it was made, which are its default home
     values: Any = None  # of an input
+    is_resident: bool = False  # it stays on its tiles for the whole program
+    is_written: bool = False  # by any step so far
+    is_derived: bool = False  # an operation or `map_like` gives it its mapping
+    first_use: int | None = None  # the first of the graph's operations that may decide its mapping
+    mapped: list[tuple[np.ndarray, Boxes]] = field(default_factory=list)  # by `graph.map`
+    placement: Placement | None = None  # once it is final
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
-    def is_final(self) -> bool:
-        """Whether its mapping has been used, which caches `homes`."""
-        return "homes" in vars(self)
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_open(self) -> bool:
+        """Whether nothing has given it a mapping yet."""
+        return not self.mapped and not self.is_derived and self.placement is None
+
+    @property
+    def layout(self) -> Layout:
+        """Its mapping, in the machine's tile numbers. Asking for it makes it final."""
+        if self.placement is None:
+            self.graph.settle(self)
+        assert self.placement is not None
+        return self.placement.on_machine
 
     def element(self, index: int) -> str:
         return f"{self.name}{[int(k) for k in np.unravel_index(index, self.shape)]}"
 
     def map(self, tile: np.ndarray, index: Boxes) -> None:
-        if self.is_final:
+        if self.is_derived or self.placement is not None:
             raise TileflowError(
                 f"{self.name!r} already has its tile mapping; copy it to a new tensor to move it"
             )
         self.mapped.append((tile, index))
 
-    def linear_mapping(self, tiles: int | None = None) -> tuple[np.ndarray, Boxes]:
-        """Even runs of whole 8-byte vectors, of at least 128 bytes each, as PopLibs maps them."""
-        grain = max(1, 8 // self.dtype.itemsize)
-        bounds = split_evenly(self.size, grain, tiles or self.tiles, 128 // self.dtype.itemsize)
-        return np.arange(len(bounds) - 1), Boxes.packed(bounds[:-1], np.diff(bounds)[:, None])
-
-    @cached_property
-    def homes(self) -> Homes:
-        """The mapping, which is final from its first use. It is linear if none was given."""
-        tiles, parts = zip(*self.mapped or [self.linear_mapping()], strict=True)
+    def mapped_layout(self) -> Layout:
+        """The layout that the calls of `map` add up to. It must give each element one home."""
+        tiles, parts = zip(*self.mapped, strict=True)
         tile, index = np.concatenate(tiles), Boxes.concatenate(parts)
-        order = np.flatnonzero(index.size)
-        order = order[np.argsort(tile[order], kind="stable")]
+        not_empty = np.flatnonzero(index.size)
+        order = not_empty[np.argsort(tile[not_empty], kind="stable")]
         tile, index = tile[order], index[order]
         if found := clash(index):
             first, second, element = found
@@ -106,4 +101,4 @@ class Variable:
             raise TileflowError(
                 f"{missing:,} of the {self.size:,} elements of {self.name!r} are mapped to no tile"
             )
-        return Homes(tile, index, Boxes.packed(starts(index.size)[:-1], index.shape))
+        return Layout(tile, index)

@@ -1,5 +1,6 @@
-"""The steps of a program: compute sets, copies and repeats."""
+"""The steps that the tiles run: compute sets and copies."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,6 +55,22 @@ class ComputeSet:
             kind = codelet, *((name, _kind(value)) for name, value in fields.items())
             self._added.setdefault(kind, []).append(Batch(codelet, tile, fields))
 
+    def tensor_fields(self) -> Iterator[tuple[Regions, bool]]:
+        """A sample of the regions of each tensor field, and whether its codelet writes them."""
+        for first, *_ in self._added.values():
+            written = first.codelet.writes + first.codelet.updates
+            for name, value in first.fields.items():
+                if isinstance(value, Regions):
+                    yield value, name in written
+
+    def check_chips(self, chips: tuple[int, ...], tiles_per_chip: int) -> None:
+        for batch in self.batches():
+            if len(outside := batch.tile[~np.isin(batch.tile // tiles_per_chip, chips)]):
+                raise TileflowError(
+                    f"{self.name!r} runs on the chips {list(chips)}, but has a vertex on tile "
+                    f"{outside[0]}; tiles are numbered through all the machine's chips"
+                )
+
     def batches(self) -> list[Batch]:
         """The vertices, joined where their codelet and variables agree, in order of tile."""
         batches = []
@@ -73,12 +90,6 @@ class Copy:
     name: str
     source: Tensor
     destination: Tensor
-
-
-@dataclass(frozen=True)
-class Repeat:
-    count: int
-    body: list["ComputeSet | Copy | Repeat"]
 
 
 def tile_numbers(tile: ArrayLike, tiles: int) -> np.ndarray:

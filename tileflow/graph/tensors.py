@@ -9,11 +9,13 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
+import tileflow
 from tileflow.columns import starts
 from tileflow.errors import TileflowError, size_in_words
 from tileflow.graph.boxes import Boxes, simplify
 from tileflow.graph.labels import check_aligned
 from tileflow.graph.mappings import Variable
+from tileflow.graph.operators import Operators
 from tileflow.graph.overlaps import cut
 from tileflow.markup import table
 
@@ -42,8 +44,8 @@ class Regions:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tensor:
-    """A view of a variable. Slicing, `reshape` and `transpose` are free and move nothing."""
+class Tensor(Operators):
+    """A view of a variable. Slicing and `transpose` are free and move nothing."""
 
     variable: Variable
     shape: tuple[int, ...]
@@ -57,18 +59,26 @@ class Tensor:
         return f"<Tensor '{self.name}' {self.dtype} {list(self.shape)}>"
 
     def _repr_html_(self) -> str:
-        mapped = self.variable.mapped  # looking must not make the mapping final
-        tiles = len(np.unique(np.concatenate([tile for tile, _ in mapped]))) if mapped else 0
-        mapping = f"on {tiles:,} of {self.variable.tiles:,} tiles" if mapped else "the default"
         sizes = [f"{size:,}" for size in self.shape]
         named = map(": ".join, zip(self.dims, sizes, strict=True)) if self.dims else sizes
         rows = {
             "shape": f"({', '.join(named)})",
             "type": f"{self.dtype}, {size_in_words(self.size * self.dtype.itemsize)}",
-            "mapping": mapping,
+            "mapping": self._mapping_in_words(),
         }
-        is_whole = (self.shape, self.strides) == (self.variable.shape, _row_major(self.shape))
-        return table(f"{'Tensor' if is_whole else 'View of'} {self.name}", rows.items())
+        is_variable = self.shape == self.variable.shape and is_whole(self)
+        return table(f"{'Tensor' if is_variable else 'View of'} {self.name}", rows.items())
+
+    def _mapping_in_words(self) -> str:
+        """Looking must not make the mapping final."""
+        variable = self.variable
+        if variable.mapped:
+            tile = np.concatenate([tile for tile, _ in variable.mapped])
+        elif variable.placement:
+            tile = variable.layout.tile
+        else:
+            return "the default" if variable.first_use is None else "chosen when it is planned"
+        return f"on {len(np.unique(tile)):,} of {variable.graph.target.total_tiles:,} tiles"
 
     @property
     def name(self) -> str:
@@ -97,13 +107,29 @@ class Tensor:
             raise TileflowError(f"{self!r} takes only integers and slices as indices")
         return self._view(lambda array: array[key if ... in key else (*key, ...)])
 
+    def __setitem__(self, key: Any, value: "Tensor | float") -> None:
+        """Add a step that copies a tensor to a slice of this one, or fills it with a number."""
+        part, graph = self[key], self.variable.graph
+        if not isinstance(value, Tensor):
+            tileflow.kernels.fill(graph, part, value)
+        elif not value._is_same_view(part):  # as it is at the end of `x[0] += 1`
+            graph.copy(value.reshape(part.shape) if value.size == part.size == 1 else value, part)
+
     def transpose(self, *axes: int) -> "Tensor":
         """The axes in another order, reversed by default."""
         return self._view(lambda array: array.transpose(*axes))
 
     def reshape(self, *shape: Any) -> "Tensor":
-        """Another shape, if the elements are evenly strided in it; otherwise copy them first."""
-        return self._view(lambda array: array.reshape(*shape, copy=False))
+        """Another shape. As in NumPy, it is a view if it can be, and otherwise a copy."""
+        try:
+            return self._view(lambda array: array.reshape(*shape, copy=False))
+        except TileflowError:
+            packed = replace(self, strides=_row_major(self.shape))
+            reshaped = packed._view(lambda array: array.reshape(*shape, copy=False))
+        graph = self.variable.graph
+        rearranged = graph.clone(f"{self.name} rearranged", self)
+        graph.copy(self, rearranged)
+        return rearranged.reshape(reshaped.shape)
 
     def labelled(
         self, dims: Sequence[Any], coords: Mapping[str, Any] | None = None, **attrs: Any
@@ -178,10 +204,14 @@ class Tensor:
 
     def _places(self) -> tuple[np.ndarray, Boxes]:
         """The tile and the row-major places in this view of each piece, in order of address."""
-        homes = self.variable.homes
-        pieces = homes.find(one_region(self).index)
+        layout = self.variable.layout
+        pieces = layout.find(one_region(self).index)
         order = np.argsort(pieces.at_b.offset, kind="stable")
-        return homes.tile[pieces.b[order]], simplify(pieces.at_b[order], pieces.at_a[order])[1]
+        return layout.tile[pieces.b[order]], simplify(pieces.at_b[order], pieces.at_a[order])[1]
+
+    def _is_same_view(self, other: "Tensor") -> bool:
+        mine, its = ((x.variable, x.shape, x.strides, x.offset) for x in (self, other))
+        return mine == its
 
     def _is_contiguous(self) -> bool:
         return bool(as_strided(_NOWHERE, self.shape, self.strides).flags.c_contiguous)
@@ -204,6 +234,14 @@ def tensor_of(variable: Variable) -> Tensor:
     return Tensor(variable, variable.shape, _row_major(variable.shape))
 
 
+def is_whole(tensor: Tensor) -> bool:
+    """Whether a tensor is all of its variable, in row-major order, in any shape."""
+    if tensor.size != tensor.variable.size:
+        return False
+    axes = zip(tensor.shape, tensor.strides, _row_major(tensor.shape), strict=True)
+    return all(size <= 1 or stride == packed for size, stride, packed in axes)
+
+
 def one_region(tensor: Tensor) -> Regions:
     shape, strides = (np.array([x], np.int64) for x in (tensor.shape, tensor.strides))
     return Regions(tensor.variable, Boxes(np.array([tensor.offset]), shape, strides))
@@ -214,6 +252,8 @@ def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def whole_numbers(name: str, values: ArrayLike) -> np.ndarray:
+    if isinstance(values, Tensor | Regions):
+        raise TileflowError(f"{name} must be whole numbers, not a tensor")
     values = np.asarray(values)
     if values.size and values.dtype.kind not in "iu":
         raise TileflowError(f"{name} must be whole numbers, not {values.dtype}")

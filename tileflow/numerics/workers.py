@@ -4,6 +4,7 @@ A worker is one record of a structured array. NumPy and Numba both see such a re
 The generator is xoroshiro128aox (Hanlon and Felix, arXiv:2203.04058).
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,14 @@ def seed_workers(tiles: ArrayLike, seed: int, modifier: int = 0) -> np.ndarray:
     workers["s0"] = seed
     workers["s1"] = low | ((modifier ^ 0x55555555) & 0xFFFFFFFF) << 32
     _skip(workers.ravel(), 15)
+    return workers
+
+
+def starting_workers(tiles: int, settings: Mapping[str, Any]) -> np.ndarray:
+    """The workers [tile, 6] as a program with a graph's settings finds them."""
+    workers = seed_workers(np.arange(tiles), settings["seed"])
+    workers["stochastic"] = settings["rounding"] == "stochastic"
+    workers["nan_on_overflow"] = settings["overflow"] == "nan"
     return workers
 
 

@@ -1,9 +1,9 @@
 """The cycles of a superstep's vertices."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
-from operator import attrgetter
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ from tileflow.columns import total
 from tileflow.errors import TileflowError
 from tileflow.graph.codelets import Codelet, Cost
 from tileflow.numerics import WORKERS
-from tileflow.plan.schedules import Measured, Superstep
-from tileflow.targets import Target
+from tileflow.plan.supersteps import Call, Measured, Superstep, remembered
 
 _MEASURED = ("slots", "supervisor_cycles", "busy_workers")
 
@@ -26,81 +25,119 @@ class ComputeLoad:
     supervisor_cycles: np.ndarray
     slots: np.ndarray  # [tile, worker]
     busy_workers: np.ndarray
+    has_vertices: np.ndarray
     flops: int
     counted: bool
     known: bool
 
 
-def checked_cost(codelet: Codelet, cost: Cost, n: int, fields: int = 0) -> Cost:
-    """The cost of n vertices, with every entry a column of whole numbers."""
-    workers = WORKERS if np.ndim(cost.slots) == 3 else 1
-    defaults: dict[str, Any] = {"busy_workers": workers, "state_bytes": 4 * fields}
-    columns: dict[str, Any] = {}
-    for name, value in vars(cost).items():
-        value = defaults.get(name) if value is None else value
-        shape = (n, np.shape(cost.slots)[1], workers) if name == "slots" and workers > 1 else n
+def checked_cost(codelet: Codelet, cost: Cost, vertices: int, fields: int = 0) -> Cost:
+    """The cost of so many vertices, with every entry a column of whole numbers."""
+    if not isinstance(cost, Cost):
+        raise TileflowError(f"{codelet.name} must give a Cost, not {type(cost).__name__}")
+    uses_all_workers = np.ndim(cost.slots) == 3
+    slots_shape = (vertices, np.shape(cost.slots)[1], WORKERS) if uses_all_workers else (vertices,)
+    default_busy = WORKERS if uses_all_workers else 1
+
+    def column(name: str, default: Any = None, shape: tuple[int, ...] = (vertices,)) -> np.ndarray:
+        given = getattr(cost, name)
         try:
-            column = np.broadcast_to(np.ceil(np.asarray(value, np.float64)), shape)
-            if not ((column >= 0) & (column < 2**53)).all():
+            values = np.ceil(np.asarray(default if given is None else given, np.float64))
+            if not ((values >= 0) & (values < 2**53)).all():
                 raise ValueError("it must be finite and not negative")
+            return np.broadcast_to(values.astype(np.int64), shape)
         except (TypeError, ValueError) as error:
             raise TileflowError(f"{codelet.name} gave a bad {name} for its cost: {error}") from None
-        columns[name] = column.astype(np.int64)
-    return replace(cost, **columns | {"counted": cost.counted, "known": cost.known})
+
+    return replace(
+        cost,
+        slots=column("slots", shape=slots_shape),
+        supervisor_cycles=column("supervisor_cycles"),
+        busy_workers=column("busy_workers", default_busy),
+        flops=column("flops"),
+        state_bytes=column("state_bytes", 4 * fields),
+        scratch_bytes=column("scratch_bytes"),
+    )
 
 
 def deal_workers(tile: np.ndarray, cost: Cost, dealt: np.ndarray) -> np.ndarray:
-    """Each vertex's first worker. One-worker vertices take turns, which `dealt` counts."""
+    """Each vertex's first worker. One-worker vertices take turns, which `dealt` counts by tile."""
     if np.ndim(cost.slots) == 3:
         return np.zeros(len(tile), np.int64)
-    turn = dealt[tile] + np.arange(len(tile)) - np.searchsorted(tile, tile)
+    nth_on_tile = np.arange(len(tile)) - np.searchsorted(tile, tile)
+    turn = dealt[tile] + nth_on_tile
     dealt += np.bincount(tile, minlength=len(dealt))
     return turn % WORKERS
 
 
-def compute_load(step: Superstep, target: Target) -> ComputeLoad:
-    """Workers issue in turn, so a launch lasts six cycles for each slot of its slowest worker."""
-    tiles = target.total_tiles
-    launches, supervisor, busy_together, busy_alone = np.zeros((4, tiles), np.int64)
-    together, alone = np.zeros((2, tiles, WORKERS), np.int64)
+@remembered
+def compute_load(step: Superstep) -> ComputeLoad:
+    """Workers issue in turn, so a launch lasts six cycles for each slot of its slowest worker.
+
+    A tile's six-worker vertices run one after another, and its one-worker vertices side by side.
+    """
+    tiles = step.target.total_tiles
+    launch_slots, supervisor, busy_together, busy_alone = np.zeros((4, tiles), np.int64)
+    slots_together, slots_alone = np.zeros((2, tiles, WORKERS), np.int64)
     for call in step.calls:
         slots, busy = np.asarray(call.cost.slots), np.asarray(call.cost.busy_workers)
-        overhead = np.add(call.cost.supervisor_cycles, target.vertex_cycles)
+        overhead = np.add(call.cost.supervisor_cycles, step.target.vertex_cycles)
         supervisor += total(call.tile, overhead, tiles)
         if slots.ndim == 3:
-            launches += total(call.tile, slots.max(axis=2, initial=0).sum(axis=1), tiles)
-            np.add.at(together, call.tile, slots.sum(axis=1))
+            slowest_worker = slots.max(axis=2, initial=0)
+            launch_slots += total(call.tile, slowest_worker.sum(axis=1), tiles)
+            np.add.at(slots_together, call.tile, slots.sum(axis=1))
             np.maximum.at(busy_together, call.tile, busy)
         else:
-            np.add.at(alone, (call.tile, call.worker), slots)
+            np.add.at(slots_alone, (call.tile, call.worker), slots)
             busy_alone += total(call.tile, busy, tiles)
+    has_vertices = np.zeros(tiles, bool)
+    for call in step.calls:
+        has_vertices[call.tile] = True
     return ComputeLoad(
-        cycles=WORKERS * (launches + alone.max(axis=1)) + supervisor,
+        cycles=WORKERS * (launch_slots + slots_alone.max(axis=1)) + supervisor,
         supervisor_cycles=supervisor,
-        slots=together + alone,
+        slots=slots_together + slots_alone,
         busy_workers=np.minimum(np.maximum(busy_together, busy_alone), WORKERS),
+        has_vertices=has_vertices,
         flops=sum(int(np.asarray(call.cost.flops).sum()) for call in step.calls),
         counted=bool(step.calls) and all(call.cost.counted for call in step.calls),
         known=all(call.cost.known for call in step.calls),
     )
 
 
-def turns(step: Superstep, measured: Sequence[Measured]) -> Iterator[tuple[int, Superstep]]:
-    """For each run of iterations alike: its length, and the superstep with its measured costs."""
-    calls, firsts = [*step.calls], sorted({0, *(each.iteration for each in measured)})
-    changes = groupby(sorted(measured, key=attrgetter("iteration")), attrgetter("iteration"))
-    for first, stop in pairwise([*firsts, step.count]):
-        for _, number, tile, cost in next(changes, (0, ()))[1]:
-            call = calls[number]
-            if call is step.calls[number]:
-                mine: dict[str, Any] = {
-                    name: np.array(getattr(call.cost, name)) for name in _MEASURED
-                }
-                mine["slots"] = np.zeros((len(call.tile), *np.shape(cost.slots)[1:]), np.int64)
-                whole = replace(call.cost, **mine, counted=cost.counted, known=True)
-                calls[number] = call = replace(call, cost=whole)
-            rows = slice(*np.searchsorted(call.tile, [tile[0], tile[1] + 1]))
-            cost = checked_cost(call.codelet, cost, rows.stop - rows.start)
-            for name in _MEASURED:
-                getattr(call.cost, name)[rows] = getattr(cost, name)
-        yield stop - first, replace(step, calls=calls)
+def measured_loads(
+    step: Superstep, count: int, measured: Sequence[Measured]
+) -> Iterator[tuple[int, ComputeLoad]]:
+    """For each run of iterations that cost alike: its length, and what one of them cost."""
+    changes = defaultdict(list)
+    for change in measured:
+        changes[change.iteration].append(change)
+    calls = list(step.calls)
+    for first, stop in pairwise([*sorted({0, *changes}), count]):
+        for change in changes[first]:
+            if calls[change.call] is step.calls[change.call]:
+                calls[change.call] = _ready_to_measure(step.calls[change.call], change.cost)
+            _enter(calls[change.call], change)
+        yield stop - first, compute_load(replace(step, calls=calls))
+
+
+def _ready_to_measure(call: Call, sample: Cost) -> Call:
+    """A copy of a call, whose cost has columns of its own for what a run measures."""
+    cost = replace(
+        call.cost,
+        slots=np.zeros((len(call.tile), *np.shape(sample.slots)[1:]), np.int64),
+        supervisor_cycles=np.array(call.cost.supervisor_cycles),
+        busy_workers=np.array(call.cost.busy_workers),
+        counted=sample.counted,
+        known=True,
+    )
+    return replace(call, cost=cost)
+
+
+def _enter(call: Call, change: Measured) -> None:
+    first_tile, last_tile = change.tiles
+    start, stop = np.searchsorted(call.tile, [first_tile, last_tile + 1])
+    cost = checked_cost(call.codelet, change.cost, stop - start)
+    for name in _MEASURED:
+        getattr(call.cost, name)[start:stop] = getattr(cost, name)

@@ -1,135 +1,221 @@
-"""The bytes, messages and cycles of a superstep's exchange."""
+"""The bytes and messages of a superstep's exchange.
+
+A transfer *delivers* regions to the tiles that want them. The part of a region that lies in one
+home is a *message*, from the tile of that home. Three rules turn that into loads on the tiles:
+
+- A tile receives every message of each region that it wants, except those that it holds itself.
+  Those it copies, or uses in place.
+- A message is multicast: it is sent once to each chip on which another tile listens.
+- Tiles 2i and 2i + 1 can receive a region that both want at twice the rate.
+"""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from tileflow.columns import distinct, pick, total
 from tileflow.graph.boxes import Boxes, simplify
-from tileflow.plan.schedules import Superstep, Transfer
+from tileflow.plan.supersteps import Superstep, Transfer, remembered
 from tileflow.targets import Target
 
-TRAFFIC_BINS = 128  # more tiles than this are binned, which bounds the traffic matrix
+ABSENT = -1  # in place of a row that was looked for
+
+
+@dataclass(frozen=True)
+class Messages:
+    """The messages of one transfer, a row for each."""
+
+    transfer: Transfer
+    of_piece: np.ndarray  # [pieces]: the message that each piece of the transfer belongs to
+    region: np.ndarray
+    sender: np.ndarray
+    nbytes: np.ndarray
+    own_delivery: np.ndarray  # that of its region to its sender, or ABSENT if that wants none
+
+    def by_delivery(self, amount: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+        """For each delivery, the sum over its messages from other tiles, and over its own."""
+        transfer, amounts = self.transfer, np.broadcast_to(amount, self.region.shape)
+        is_own = self.own_delivery != ABSENT
+        own = total(self.own_delivery[is_own], amounts[is_own], len(transfer.receiver))
+        whole = total(self.region, amounts, transfer.regions)[transfer.wanted]
+        return whole - own, own
+
+
+@dataclass(frozen=True)
+class Audiences:
+    """The tiles of one chip that want one region: a row for each, in order of region."""
+
+    region: np.ndarray
+    chip: np.ndarray
+    listeners: np.ndarray  # how many tiles
+    of_delivery: np.ndarray  # [deliveries]
+    at_home: np.ndarray  # [messages]: the audience on the sender's own chip, or ABSENT
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """Pieces that leave their tiles: a row for each chip that hears each piece."""
+
+    pieces: Boxes  # in the source's addresses
+    sender: np.ndarray
+    chip: np.ndarray
+    message: np.ndarray  # numbered through the superstep
 
 
 @dataclass(frozen=True)
 class ExchangeLoad:
     """One run of a superstep's transfers, by tile unless a comment says otherwise."""
 
-    cycles: np.ndarray
-    copy_cycles: np.ndarray  # within the tile
-    bytes_sent: np.ndarray  # a multicast counts once for each chip that hears it
     bytes_received: np.ndarray
-    interchip_bytes_sent: np.ndarray
+    paired_bytes: np.ndarray  # the part of those that the tile's neighbour receives too
     interchip_bytes_received: np.ndarray
-    messages_sent: np.ndarray
     messages_received: np.ndarray
-    traffic: csr_array  # [sending bin, receiving bin]: bytes delivered
-    link_bytes: np.ndarray  # by bundle of links
-    link_cycles: int  # that the links take, before the exchange on the chips
+    bytes_copied: np.ndarray  # within the tile
+    bytes_sent: np.ndarray  # a multicast counts once for each chip that hears it
+    interchip_bytes_sent: np.ndarray
+    messages_sent: np.ndarray
+    between_chips: np.ndarray  # [sending chip, receiving chip]: bytes
+    messages: list[Messages]  # of each transfer
+
+    @property
+    def uses_links(self) -> np.ndarray:
+        return self.interchip_bytes_sent + self.interchip_bytes_received > 0
 
 
-class _Heard(NamedTuple):
-    """The pieces of a transfer that leave their tiles: a row for each chip that hears each."""
-
-    transfer: Transfer
-    piece: np.ndarray
-    message: np.ndarray
-    chip: np.ndarray
-
-
-def tiles_per_bin(target: Target) -> int:
-    return -(-target.total_tiles // TRAFFIC_BINS)
-
-
-def exchange_load(step: Superstep, target: Target) -> ExchangeLoad:
-    """A tile sends and receives at once, so it is busy for the longer of the two.
-
-    If any of that is with another chip, it first waits for the links.
-    """
-    tiles, width = target.total_tiles, tiles_per_bin(target)
-    bins = -(-tiles // width)
-    received, from_afar, paired, messages, copied = np.zeros((5, tiles), np.int64)
-    traffic, heard = csr_array((bins, bins), dtype=np.int64), []
+@remembered
+def exchange_load(step: Superstep) -> ExchangeLoad:
+    target = step.target
+    bytes_between = np.zeros((target.ipus, target.ipus), np.int64)
+    load = ExchangeLoad(*np.zeros((8, target.total_tiles), np.int64), bytes_between, [])  # type: ignore[call-arg,arg-type]
+    outgoing: dict[object, list[Outgoing]] = {}  # by the buffer that it is read from
+    numbered = 0
     for transfer in step.transfers:
-        # Columns by message: its region, its sender, its bytes, and its delivery to that sender.
-        to, wanted, regions = transfer.receiver, transfer.wanted, transfer.regions
-        rows, message = distinct(transfer.region, transfer.origin)
-        region, sender = transfer.region[rows], transfer.sender[rows]
-        nbytes = total(message, transfer.read.size, len(rows)) * transfer.source.dtype.itemsize
-        own = _find(to * regions + wanted, sender * regions + region)
+        messages = _messages(transfer)
+        audiences = _audiences(messages, target)
+        _add_receipts(load, messages, audiences, target)
+        outgoing.setdefault(transfer.source, []).append(_outgoing(messages, audiences, numbered))
+        numbered += len(messages.region)
+        load.messages.append(messages)
+    for source in dict.fromkeys(transfer.source for transfer in step.transfers):
+        _add_sends(load, outgoing[source], source.dtype.itemsize, target)
+    return load
 
-        # Columns by delivery. What a tile holds itself is copied there, or used in place.
-        whole = total(region, nbytes, regions)[wanted]
-        own_bytes = total(own[own >= 0], nbytes[own >= 0], len(to))
-        own_messages = np.bincount(own[own >= 0], minlength=len(to))
-        received += total(to, whole - own_bytes, tiles)
-        messages += total(to, np.bincount(region, minlength=regions)[wanted] - own_messages, tiles)
-        copied += total(to, own_bytes * ~transfer.in_place, tiles)
-        if target.paired_receive:
-            chip, place = np.divmod(to, target.tiles)
-            other = chip * target.tiles + (place ^ 1)
-            partner = _find(to * regions + wanted, other * regions + wanted)
-            shared = (partner >= 0) & (place ^ 1 < target.tiles)
-            paired += total(to, (whole - own_bytes - own_bytes[partner]) * shared, tiles)
 
-        # Columns by audience, which is the tiles of one chip that want one region.
-        audiences, audience, listeners = np.unique(
-            wanted * target.ipus + to // target.tiles, return_inverse=True, return_counts=True
-        )
-        home = _find(audiences, region * target.ipus + sender // target.tiles)
-        nearby = total(home[home >= 0], nbytes[home >= 0], len(audiences))
-        from_afar += total(to, whole - nearby[audience], tiles)
-        chips = np.bincount(audiences // target.ipus, minlength=regions)
-        piece, k = pick(chips, transfer.region)
-        m = message[piece]
-        leaves = listeners[k] > ((k == home[m]) & (own[m] >= 0))
-        heard.append(_Heard(transfer, piece[leaves], m[leaves], audiences[k[leaves]] % target.ipus))
+def _messages(transfer: Transfer) -> Messages:
+    example, of_piece = distinct(transfer.region, transfer.origin)
+    region, sender = transfer.region[example], transfer.sender[example]
+    nbytes = total(of_piece, transfer.read.size, len(example)) * transfer.source.dtype.itemsize
+    own_delivery = _delivery(transfer, sender, region)
+    return Messages(transfer, of_piece, region, sender, nbytes, own_delivery)
 
-        offered = csr_array((nbytes, (sender // width, region)), (bins, regions))
-        taken = csr_array((np.ones_like(to), (wanted, to // width)), (regions, bins))
-        traffic += offered @ taken - csr_array((own_bytes, (to // width,) * 2), (bins, bins))
 
-    sender, chip, nbytes, opens = _sent(heard)
-    bytes_sent, messages_sent = total(sender, nbytes, tiles), total(sender, opens, tiles)
-    far = np.flatnonzero(chip != sender // target.tiles)
-    to_afar = total(sender[far], nbytes[far], tiles)
-    link_bytes = target.links.loads(sender[far] // target.tiles, chip[far], nbytes[far])
-    link_cycles = target.link_time(link_bytes)
-    cycles = link_cycles * (to_afar + from_afar > 0) + np.maximum(
-        target.exchange_time(bytes_sent, messages_sent),
-        target.exchange_time(received - paired // 2, messages),
+def _audiences(messages: Messages, target: Target) -> Audiences:
+    transfer = messages.transfer
+    of_each_delivery = transfer.wanted * target.ipus + transfer.receiver // target.tiles
+    keys, of_delivery, listeners = np.unique(
+        of_each_delivery, return_inverse=True, return_counts=True
     )
-    return ExchangeLoad(
-        cycles.astype(np.int64), target.copy_time(copied).astype(np.int64), bytes_sent, received,
-        to_afar, from_afar, messages_sent, messages, traffic, link_bytes, link_cycles,
-    )  # fmt: skip
+    at_home = _find(keys, messages.region * target.ipus + messages.sender // target.tiles)
+    region, chip = np.divmod(keys, target.ipus)
+    return Audiences(region, chip, listeners, of_delivery, at_home)
 
 
-def _sent(heard: list[_Heard]) -> np.ndarray:
-    """What goes out: each piece's sender, chip and bytes, and whether it opens a message.
+def _add_receipts(
+    load: ExchangeLoad, messages: Messages, audiences: Audiences, target: Target
+) -> None:
+    """Add what each tile receives in one transfer, and what it copies within itself."""
+    transfer = messages.transfer
+    received, own = messages.by_delivery(messages.nbytes)
+    message_count, _ = messages.by_delivery(1)
+    np.add.at(load.bytes_received, transfer.receiver, received)
+    np.add.at(load.messages_received, transfer.receiver, message_count)
+    np.add.at(load.bytes_copied, transfer.receiver, own * ~transfer.in_place)
+
+    if target.paired_receive:
+        neighbours = _neighbours_deliveries(transfer, target)
+        # Neither of a pair receives what the other holds, so those bytes are not shared.
+        paired = np.where(neighbours != ABSENT, received - own[neighbours], 0)
+        np.add.at(load.paired_bytes, transfer.receiver, paired)
+
+    if target.ipus > 1:
+        heard = audiences.at_home != ABSENT
+        on_chip = total(audiences.at_home[heard], messages.nbytes[heard], len(audiences.chip))
+        from_other_chips = received + own - on_chip[audiences.of_delivery]
+        np.add.at(load.interchip_bytes_received, transfer.receiver, from_other_chips)
+
+
+def _neighbours_deliveries(transfer: Transfer, target: Target) -> np.ndarray:
+    """For each delivery, that of the same region to the other tile of its pair, or ABSENT."""
+    chip, place = np.divmod(transfer.receiver, target.tiles)
+    other_place = place ^ 1
+    found = _delivery(transfer, chip * target.tiles + other_place, transfer.wanted)
+    return np.where(other_place < target.tiles, found, ABSENT)
+
+
+def _outgoing(messages: Messages, audiences: Audiences, first_number: int) -> Outgoing:
+    """Pair each piece with each audience of its region that has a tile other than its sender."""
+    transfer = messages.transfer
+    audiences_of_region = np.bincount(audiences.region, minlength=transfer.regions)
+    piece, audience = pick(audiences_of_region, transfer.region)
+    message = messages.of_piece[piece]
+    is_senders_chip = audience == audiences.at_home[message]
+    sender_listens = is_senders_chip & (messages.own_delivery[message] != ABSENT)
+    leaves_tile = audiences.listeners[audience] - sender_listens > 0
+    piece = piece[leaves_tile]
+    return Outgoing(
+        pieces=transfer.read[piece],
+        sender=transfer.sender[piece],
+        chip=audiences.chip[audience[leaves_tile]],
+        message=first_number + message[leaves_tile],
+    )
+
+
+def _add_sends(load: ExchangeLoad, parts: list[Outgoing], itemsize: int, target: Target) -> None:
+    """Add what each tile sends from one buffer.
 
     A piece that several regions contain goes to a chip only once.
     """
-    sent = [np.zeros((4, 0), np.int64)]
-    for source in {each.transfer.source for each in heard}:
-        parts = [
-            (t.read[piece], np.stack([t.sender[piece], chip, message, np.full(len(chip), number)]))
-            for number, (t, piece, message, chip) in enumerate(heard)
-            if t.source is source
-        ]
-        (pieces,) = simplify(Boxes.concatenate([boxes for boxes, _ in parts]))
-        columns = np.hstack([columns for _, columns in parts])
-        rows, _ = distinct(*pieces.columns, columns[1])
-        sender, chip, *message = columns[:, rows]
-        opens = np.bincount(distinct(*message, chip)[0], minlength=len(rows))
-        sent.append(np.stack([sender, chip, pieces.size[rows] * source.dtype.itemsize, opens]))
-    return np.hstack(sent)
+    (pieces,) = simplify(Boxes.concatenate([part.pieces for part in parts]))
+    sender = np.concatenate([part.sender for part in parts])
+    chip = np.concatenate([part.chip for part in parts])
+    message = np.concatenate([part.message for part in parts])
+    sent, _ = distinct(*pieces.columns, chip)
+    sender, chip, message = sender[sent], chip[sent], message[sent]
+    nbytes = pieces.size[sent] * itemsize
+
+    opens_message, _ = distinct(message, chip)
+    np.add.at(load.bytes_sent, sender, nbytes)
+    np.add.at(load.messages_sent, sender[opens_message], 1)
+    crosses = chip != sender // target.tiles
+    sender, chip, nbytes = sender[crosses], chip[crosses], nbytes[crosses]
+    np.add.at(load.interchip_bytes_sent, sender, nbytes)
+    np.add.at(load.between_chips, (sender // target.tiles, chip), nbytes)
+
+
+def traffic(load: ExchangeLoad, bin_of_tile: np.ndarray) -> np.ndarray:
+    """The bytes [sending bin, receiving bin] that are delivered, with the tiles put in bins."""
+    bins = int(bin_of_tile.max()) + 1
+    delivered = np.zeros((bins, bins), np.int64)
+    for messages in load.messages:
+        transfer = messages.transfer
+        sender, receiver = bin_of_tile[messages.sender], bin_of_tile[transfer.receiver]
+        offered = csr_array((messages.nbytes, (sender, messages.region)), (bins, transfer.regions))
+        ones = np.ones_like(receiver)
+        taken = csr_array((ones, (transfer.wanted, receiver)), (transfer.regions, bins))
+        delivered += (offered @ taken).toarray()
+        is_own = messages.own_delivery != ABSENT
+        delivered -= np.diag(total(sender[is_own], messages.nbytes[is_own], bins))
+    return delivered
+
+
+def _delivery(transfer: Transfer, tile: np.ndarray, region: np.ndarray) -> np.ndarray:
+    """The row of the delivery of each of these regions to each of these tiles, or ABSENT."""
+    regions = transfer.regions
+    return _find(transfer.receiver * regions + transfer.wanted, tile * regions + region)
 
 
 def _find(keys: np.ndarray, sought: np.ndarray) -> np.ndarray:
-    """The place of each of `sought` among the sorted keys, or -1 if it has none."""
+    """The place of each of `sought` among the sorted keys, or ABSENT."""
     found = np.minimum(np.searchsorted(keys, sought), len(keys) - 1)
-    return np.where(keys[found] == sought, found, -1)
+    return np.where(keys[found] == sought, found, ABSENT)

@@ -1,263 +1,280 @@
-"""From a program to supersteps: derive each exchange from the tile mappings, and check the program.
-
-A vertex uses a region *in place* if it lies contiguously on the vertex's own tile. Any other region
-goes through a landing buffer: brought in before the compute set, and if it is written, sent home in
-a superstep after it.
-"""
+"""From compute sets and copies to supersteps: each exchange is derived from the tile mappings."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tileflow.columns import distinct, starts, total
-from tileflow.errors import TileflowError
 from tileflow.graph.boxes import Boxes
 from tileflow.graph.codelets import Field, Vertices, frozen
+from tileflow.graph.layouts import Layout
 from tileflow.graph.mappings import Variable
-from tileflow.graph.overlaps import Overlap, clash, overlap
-from tileflow.graph.programs import Program
-from tileflow.graph.steps import Batch, ComputeSet, Copy, Repeat
+from tileflow.graph.overlaps import Overlap, overlap
+from tileflow.graph.steps import Batch, ComputeSet, Copy
 from tileflow.graph.tensors import Regions, Tensor, one_region
+from tileflow.plan.accesses import Access, describe_vertex, locate, separate_writers
 from tileflow.plan.compute import checked_cost, deal_workers
-from tileflow.plan.schedules import Buffer, Call, Loop, Operand, Schedule, Superstep, Transfer
-from tileflow.plan.written import Written
+from tileflow.plan.initialised import Read, Write
+from tileflow.plan.supersteps import Buffer, Call, Operand, Superstep, Transfer
+from tileflow.targets import Target
 
 
-def lower(program: Program) -> Schedule:
-    lowering = _Lowering(program)
-    order = lowering.loop(Repeat(1, program.steps), 1)
-    if not lowering.steps:
-        order.body.append(lowering.add(Superstep("idle", 1)))
-    outputs = {}
-    for name, tensor in program.outputs.items():
-        lowering.read_view(tensor, f"the output {name!r}")
-        buffer = lowering.storage(tensor.variable)
-        buffer.last, buffer.kept = len(lowering.steps) - 1, True
-        outputs[name] = buffer, tensor
-    settings = dict(program.settings)
-    return Schedule(program.target, settings, lowering.buffers, lowering.steps, order, outputs)
+@dataclass(eq=False)
+class Routine:
+    """The supersteps of one operation, lowered once for all the operations that are like it."""
+
+    target: Target
+    steps: list[Superstep] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+    storage: dict[Variable, Buffer] = field(default_factory=dict)
+    # What the steps read and write of each variable, in order, to find reads of unwritten memory.
+    uses: dict[Variable, list[Read | Write]] = field(default_factory=lambda: defaultdict(list))
 
 
-@dataclass
-class _Access:
-    """One tensor field of a batch, located in its variable's homes."""
+def lower(
+    steps: Sequence[ComputeSet | Copy], target: Target, layout_of: Callable[[Variable], Layout]
+) -> Routine:
+    lowering = _Lowering(target, layout_of)
+    for step in steps:
+        if isinstance(step, Copy):
+            lowering.copy(step)
+        else:
+            lowering.compute_set(step)
+    return lowering.routine
 
-    batch: Batch
-    name: str
-    first_vertex: int  # of the batch, numbered through the compute set
 
-    def __post_init__(self) -> None:
-        codelet, regions = self.batch.codelet, self.batch.fields[self.name]
-        self.variable: Variable = regions.variable
-        self.index: Boxes = regions.index
-        self.first: np.ndarray = regions.first
-        self.reads = self.name not in codelet.writes
-        self.writes = self.name in codelet.writes + codelet.updates
-        counts = np.diff(self.first)
-        self.vertex = np.repeat(np.arange(len(counts)), counts)
-        self.tile = self.batch.tile[self.vertex]
-        # `row` has one row of `index` for each distinct region, and `region` numbers them.
-        self.row, self.region = self.index.distinct()
-        self.pieces = pieces = self.variable.homes.find(self.index[self.row])
-        self.holder = self.variable.homes.tile[pieces.b]
-
-        # A region is whole if its pieces are on one tile, and keep their places up to one shift.
-        shift = pieces.at_b.offset - pieces.at_a.offset
-        address, holder = np.zeros((2, len(self.row)), np.int64)
-        address[pieces.a], holder[pieces.a] = shift, self.holder
-        bent = ((pieces.at_a.strides != pieces.at_b.strides) & (pieces.at_a.shape > 1)).any(axis=1)
-        broken = bent | (shift != address[pieces.a]) | (self.holder != holder[pieces.a])
-        holder[pieces.a[broken]] = -1
-        self.address = address[self.region]
-        self.in_place = (holder[self.region] == self.tile) | (self.index.size == 0)
-        self.in_place &= self.name not in codelet.gathers
-
-    def who(self, row: int) -> str:
-        return (
-            f"vertex {self.first_vertex + self.vertex[row]} "
-            f"({self.batch.codelet.name} on tile {self.tile[row]}, field {self.name!r})"
-        )
+def lower_stream(name: str, variable: Variable, target: Target, layout: Layout) -> Routine:
+    """The step in which the host fills a variable."""
+    lowering = _Lowering(target, lambda _: layout)
+    routine = lowering.routine
+    routine.steps.append(Superstep(name, target, streamed=lowering.storage(variable)))
+    routine.uses[variable].append(Write(np.arange(len(layout.tile)), layout.address))
+    return routine
 
 
 class _Lowering:
-    def __init__(self, program: Program) -> None:
-        self.program, self.tiles = program, program.target.total_tiles
-        self.steps: list[Superstep] = []
-        self.buffers: list[Buffer] = []
-        self._storage: dict[Variable, Buffer] = {}
-        self.written = {variable: Written(variable) for variable in program.variables.values()}
-        for variable in program.variables.values():
-            if variable.values is not None:
-                self.storage(variable)
+    def __init__(self, target: Target, layout_of: Callable[[Variable], Layout]) -> None:
+        self.target, self.tiles, self.layout_of = target, target.total_tiles, layout_of
+        self.routine = Routine(target)
 
-    def add(self, step: Superstep) -> int:
-        self.steps.append(step)
-        return len(self.steps) - 1
-
-    def buffer(self, name: str, dtype: np.dtype, tile: np.ndarray, size: np.ndarray) -> Buffer:
-        held, now = total(tile, size, self.tiles), len(self.steps)
-        buffer = Buffer(len(self.buffers), name, dtype, held * dtype.itemsize, starts(held))
-        buffer.first = buffer.last = now
-        self.buffers.append(buffer)
-        return buffer
+    @property
+    def now(self) -> int:
+        """The number of the superstep that is being made."""
+        return len(self.routine.steps)
 
     def storage(self, variable: Variable) -> Buffer:
-        """A variable's buffer, which is now live up to the next superstep to be added."""
-        if variable not in self.written:
-            raise TileflowError(f"{variable.name!r} belongs to another graph")
-        if variable not in self._storage:
-            homes = variable.homes
-            buffer = self.buffer(variable.name, variable.dtype, homes.tile, homes.index.size)
-            buffer.variable, self._storage[variable] = variable, buffer
-        buffer = self._storage[variable]
-        buffer.last, buffer.kept = len(self.steps), False
+        """A variable's buffer, which the superstep being made is about to use."""
+        if variable not in self.routine.storage:
+            layout, itemsize = self.layout_of(variable), variable.dtype.itemsize
+            nbytes = layout.nbytes(self.tiles, itemsize)
+            buffer = self._buffer(variable.name, variable.dtype, nbytes, starts(nbytes // itemsize))
+            buffer.layout = layout
+            self.routine.storage[variable] = buffer
+        buffer = self.routine.storage[variable]
+        buffer.last = self.now
         return buffer
 
-    def loop(self, repeat: Repeat, outer: int) -> Loop:
-        """Plan a repeat's body once. What is safe to read the first time is safe every time."""
-        begin, count, body = len(self.steps), outer * repeat.count, list[int | Loop]()
-        before = list(self._storage.values())
-        for step in repeat.body if count else []:
-            if isinstance(step, Repeat):
-                body.append(self.loop(step, count))
-            elif isinstance(step, Copy):
-                body.append(self.copy(step, count))
-            else:
-                body += self.compute_set(step, count)
-        for buffer in before:  # the next iteration needs what this one found
-            if repeat.count > 1 and begin <= buffer.last < len(self.steps):
-                buffer.last, buffer.kept = len(self.steps) - 1, True
-        return Loop(repeat.count, [item for item in body if isinstance(item, int) or item.body])
+    def copy(self, copy: Copy) -> None:
+        source, destination = copy.source.variable, copy.destination.variable
+        source_layout, destination_layout = self.layout_of(source), self.layout_of(destination)
+        read = source_layout.find(one_region(copy.source).index)
+        written = destination_layout.find(_each_copy(copy.destination, copy.source).index)
+        self.routine.uses[source].append(Read(read.at_b, partial(_the_step, copy.name)))
+        self.routine.uses[destination].append(Write(written.b, written.at_b))
 
-    def read_view(self, tensor: Tensor, reader: str) -> Overlap:
-        pieces = tensor.variable.homes.find(one_region(tensor).index)
-        if gap := self.written[tensor.variable].first_gap(pieces.at_b):
-            raise TileflowError(f"{reader} reads {gap[1]}, which nothing has written")
-        return pieces
+        # Both sides are now cut by their homes, so what they share goes from one home to another.
+        shared = overlap(read.at_a, read.at_b, written.at_a, written.at_b)
+        pieces = shared._replace(a=read.b[shared.a], b=written.b[shared.b])
+        never_in_place = np.zeros(len(source_layout.tile), bool)
+        transfer = _transfer_home(
+            self.storage(source),
+            source_layout.tile,
+            never_in_place,
+            self.storage(destination),
+            pieces,
+        )
+        self.routine.steps.append(Superstep(copy.name, self.target, transfers=[transfer]))
 
-    def copy(self, copy: Copy, count: int) -> int:
-        old, new = copy.source.variable, copy.destination.variable
-        source = self.read_view(copy.source, f"the step {copy.name!r}")
-        is_single = copy.destination.ndim == copy.source.ndim
-        copies = copy.destination[None] if is_single else copy.destination
-        first = np.arange(copies.shape[0])[:, None] * (np.arange(copies.ndim) == 0)
-        destination = new.homes.find(copies.boxes(first, (1, *copy.source.shape)).index)
-        self.written[new].add(destination.b, destination.at_b)
-        pieces = overlap(source.at_a, source.at_b, destination.at_a, destination.at_b)
-        pieces = pieces._replace(a=source.b[pieces.a], b=destination.b[pieces.b])
-        free = np.zeros(len(old.homes.tile), bool)
-        transfer = _move(self.storage(old), old.homes.tile, free, self.storage(new), pieces)
-        return self.add(Superstep(copy.name, count, transfers=[transfer]))
-
-    def compute_set(self, compute_set: ComputeSet, count: int) -> list[int]:
-        step = Superstep(compute_set.name, count, compute_set.remedy)
-        after = Superstep(f"{step.name} (write back)", count, step.remedy)
+    def compute_set(self, compute_set: ComputeSet) -> None:
+        step = Superstep(compute_set.name, self.target, compute_set.remedy)
+        write_back = Superstep(f"{step.name} (write back)", self.target, step.remedy)
         batches = compute_set.batches()
-        first_vertex = starts(np.array([len(batch.tile) for batch in batches], np.int64))
-        accesses = [
-            _Access(batch, name, int(first))
-            for batch, first in zip(batches, first_vertex[:-1], strict=True)
-            for name, value in batch.fields.items()
-            if isinstance(value, Regions)
-        ]
-        by_variable = defaultdict(list)
-        for access in accesses:
-            self.storage(access.variable)
-            by_variable[access.variable].append(access)
-        for variable, users in by_variable.items():
-            self.check(step.name, self.written[variable], users)
-
-        dealt = np.zeros(self.tiles, np.int64)
+        accesses = self._accesses(step.name, batches)
+        workers_dealt = np.zeros(self.tiles, np.int64)
         for batch in batches:
             fields = dict(batch.fields)
-            fields |= {a.name: self.operand(a, step, after) for a in accesses if a.batch is batch}
-            shapes = {name: _without_values(value) for name, value in fields.items()}
-            cost = batch.codelet.cost(Vertices(self.program.target, batch.tile, shapes))
-            cost = checked_cost(batch.codelet, cost, len(batch.tile), len(shapes))
-            worker = deal_workers(batch.tile, cost, dealt)
-            step.calls.append(Call(batch.codelet, batch.tile, worker, fields, cost))
-        return [self.add(step), self.add(after)] if after.transfers else [self.add(step)]
+            for access in accesses:
+                if access.batch is batch:
+                    fields[access.name] = self._operand(access, step, write_back)
+            step.calls.append(self._call(batch, fields, workers_dealt))
+        self.routine.steps += [step, write_back] if write_back.transfers else [step]
 
-    def check(self, step: str, written: Written, users: list[_Access]) -> None:
-        """Check one variable's reads and writes in a compute set, and note the writes."""
-        for user in users:
-            if user.reads and (gap := written.first_gap(user.pieces.at_b)):
-                reader = user.who(user.row[user.pieces.a[gap[0]]])
-                raise TileflowError(
-                    f"in compute set {step!r}, {reader} reads {gap[1]}, which nothing has written"
-                )
-        writers = [user for user in users if user.writes]
-        if not writers:
-            return
-        boxes = Boxes.concatenate([writer.index for writer in writers])
-        if found := clash(boxes):
-            rows = [(writer, row) for writer in writers for row in range(len(writer.index))]
-            first, second = (rows[k][0].who(rows[k][1]) for k in found[:2])
-            element = written.variable.element(found[2])
-            raise TileflowError(
-                f"in compute set {step!r}, {first} and {second} both write {element}"
-            )
-        # To read the old value of what another vertex writes, a vertex needs its own copy.
-        owner = np.concatenate([writer.first_vertex + writer.vertex for writer in writers])
-        for user in users:
-            if not user.writes:
-                rows_in_place = np.flatnonzero(user.in_place)
-                direct = user.index[rows_in_place]
-                met = overlap(direct, direct, boxes, boxes)
-                row = rows_in_place[met.a]
-                user.in_place[row[user.first_vertex + user.vertex[row] != owner[met.b]]] = False
-        home = np.concatenate([writer.pieces.b for writer in writers])
-        written.add(home, Boxes.concatenate([writer.pieces.at_b for writer in writers]))
+    def _accesses(self, step: str, batches: list[Batch]) -> list[Access]:
+        """Locate every tensor field of a compute set, and note what is read and written."""
+        accesses, first_vertex = [], 0
+        for batch in batches:
+            for name, value in batch.fields.items():
+                if isinstance(value, Regions):
+                    layout = self.layout_of(value.variable)
+                    accesses.append(locate(batch, name, first_vertex, layout))
+            first_vertex += len(batch.tile)
 
-    def operand(self, access: _Access, step: Superstep, after: Superstep) -> Operand:
-        """Place a field's regions, and add the transfers that they need."""
-        storage, pieces = self._storage[access.variable], access.pieces
-        shape, size = access.index.shape, access.index.size
+        by_variable = defaultdict(list)
+        for access in accesses:
+            by_variable[access.variable].append(access)
+        for variable, its_accesses in by_variable.items():
+            self.storage(variable)
+            separate_writers(step, its_accesses)
+            self.routine.uses[variable] += _uses(step, its_accesses)
+        return accesses
+
+    def _call(self, batch: Batch, fields: dict[str, Any], workers_dealt: np.ndarray) -> Call:
+        shapes = {name: _without_values(value) for name, value in fields.items()}
+        cost = batch.codelet.cost(Vertices(self.target, batch.tile, shapes))
+        cost = checked_cost(batch.codelet, cost, len(batch.tile), len(shapes))
+        worker = deal_workers(batch.tile, cost, workers_dealt)
+        return Call(batch.codelet, batch.tile, worker, fields, cost)
+
+    def _operand(self, access: Access, step: Superstep, write_back: Superstep) -> Operand:
+        """Say where a field's regions will lie, and add the transfers that bring them there."""
+        storage = self.routine.storage[access.variable]
+        shape, first = access.index.shape, access.batch.fields[access.name].first
         if access.in_place.all():
-            return Operand(storage, access.address, shape, access.first, access.writes)
+            return Operand(storage, access.address, shape, first, access.writes)
 
-        # Vertices on one tile share a delivery, which is in place only if it is so for them all.
-        rows, delivery = distinct(access.tile, access.region)
-        receiver, wanted = access.tile[rows], access.region[rows]
-        in_place = total(delivery, ~access.in_place, len(rows)) == 0
-        name = f"{storage.name} (landing)"
-        landing = self.buffer(name, storage.dtype, access.tile, size)
-        landed = total(receiver, size[rows] * ~in_place, self.tiles)
-        landing.nbytes = landed * storage.dtype.itemsize
-        offset, write = access.region, pieces.at_a
+        deliveries = _Deliveries.of(access)
+        landing = self._landing(access, deliveries, storage)
+        offset, in_landing = access.region, access.pieces.at_a
         if access.writes:
-            offset, row = starts(size)[:-1], access.row[pieces.a]
-            write = write.at(write.offset + offset[row])
-            pieces_home = Overlap(row, pieces.b, write, pieces.at_b)
-            write_back = _move(landing, access.tile, access.in_place, storage, pieces_home)
-            after.transfers.append(write_back)
-            landing.last = storage.last = len(self.steps) + 1
-        else:
-            landing.bounds = None
+            # Regions that are written are distinct, so each gets an address in the landing buffer.
+            offset, row = starts(access.index.size)[:-1], access.example[access.pieces.a]
+            in_landing = in_landing.at(in_landing.offset + offset[row])
+            pieces = Overlap(row, access.pieces.b, in_landing, access.pieces.at_b)
+            write_back.transfers.append(
+                _transfer_home(landing, access.tile, access.in_place, storage, pieces)
+            )
+            landing.last = storage.last = self.now + 1
         if access.reads:
             transfer = Transfer(
-                storage, landing, region=pieces.a, origin=pieces.b, sender=access.holder,
-                read=pieces.at_b, write=write, receiver=receiver, wanted=wanted, in_place=in_place,
-            )  # fmt: skip
+                source=storage,
+                destination=landing,
+                region=access.pieces.a,
+                origin=access.pieces.b,
+                sender=access.holder,
+                read=access.pieces.at_b,
+                write=in_landing,
+                receiver=deliveries.receiver,
+                wanted=deliveries.region,
+                in_place=deliveries.in_place,
+            )
             step.transfers.append(transfer)
-        return Operand(landing, offset, shape, access.first, access.writes)
+        return Operand(landing, offset, shape, first, access.writes)
+
+    def _landing(self, access: Access, deliveries: "_Deliveries", storage: Buffer) -> Buffer:
+        landed = total(deliveries.receiver, deliveries.size * ~deliveries.in_place, self.tiles)
+        bounds = (
+            starts(total(access.tile, access.index.size, self.tiles)) if access.writes else None
+        )
+        nbytes = landed * storage.dtype.itemsize
+        return self._buffer(f"{storage.name} (landing)", storage.dtype, nbytes, bounds)
+
+    def _buffer(
+        self, name: str, dtype: np.dtype, nbytes: np.ndarray, bounds: np.ndarray | None
+    ) -> Buffer:
+        key = len(self.routine.buffers)
+        buffer = Buffer(key, name, dtype, nbytes, bounds, first=self.now, last=self.now)
+        self.routine.buffers.append(buffer)
+        return buffer
 
 
-def _move(
+@dataclass(frozen=True)
+class _Deliveries:
+    """The distinct regions of a field that each tile wants. Vertices on one tile share them."""
+
+    receiver: np.ndarray
+    region: np.ndarray
+    size: np.ndarray  # in elements
+    in_place: np.ndarray  # it is so for all the vertices that share the delivery
+
+    @staticmethod
+    def of(access: Access) -> "_Deliveries":
+        rows, delivery = distinct(access.tile, access.region)
+        in_place = total(delivery, ~access.in_place, len(rows)) == 0
+        return _Deliveries(
+            access.tile[rows], access.region[rows], access.index.size[rows], in_place
+        )
+
+
+def _each_copy(destination: Tensor, source: Tensor) -> Regions:
+    """The destination of a copy, as a region for each time that it takes the source."""
+    copies = destination[None] if destination.ndim == source.ndim else destination
+    start = np.zeros((copies.shape[0], copies.ndim), np.int64)
+    start[:, 0] = np.arange(copies.shape[0])
+    return copies.boxes(start, (1, *source.shape))
+
+
+def _transfer_home(
     source: Buffer, tile: np.ndarray, in_place: np.ndarray, destination: Buffer, pieces: Overlap
 ) -> Transfer:
-    """A transfer into a variable's homes, from parts of `source` that lie on these tiles."""
-    assert destination.variable is not None
-    rows, message = distinct(pieces.b, pieces.a)
-    order = np.argsort(message, kind="stable")
-    origin, receiver = pieces.a[order], destination.variable.homes.tile[pieces.b[rows]]
+    """A transfer into a variable's homes, from parts of `source` that lie on these tiles.
+
+    `pieces` pairs those parts with the homes. What one part gives one home is a region.
+    """
+    assert destination.layout is not None
+    example, region = distinct(pieces.b, pieces.a)
+    order = np.argsort(region, kind="stable")
+    origin = pieces.a[order]
     return Transfer(
-        source, destination, region=message[order], origin=origin, sender=tile[origin],
-        read=pieces.at_a[order], write=pieces.at_b[order], receiver=receiver,
-        wanted=np.arange(len(rows)), in_place=in_place[pieces.a[rows]],
-    )  # fmt: skip
+        source=source,
+        destination=destination,
+        region=region[order],
+        origin=origin,
+        sender=tile[origin],
+        read=pieces.at_a[order],
+        write=pieces.at_b[order],
+        receiver=destination.layout.tile[pieces.b[example]],
+        wanted=np.arange(len(example)),
+        in_place=in_place[pieces.a[example]],
+    )
+
+
+def _uses(step: str, accesses: list[Access]) -> list[Read | Write]:
+    """The reads of one variable in a compute set, and then all its writes together."""
+    uses: list[Read | Write] = []
+    for access in accesses:
+        if access.reads:
+            row = access.example[access.pieces.a]
+            reader = _Reader(
+                step, access.batch.codelet.name, access.name, access.vertex[row], access.tile[row]
+            )
+            uses.append(Read(access.pieces.at_b, reader))
+    if written := [access.pieces for access in accesses if access.writes]:
+        home = np.concatenate([pieces.b for pieces in written])
+        uses.append(Write(home, Boxes.concatenate([pieces.at_b for pieces in written])))
+    return uses
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Names the vertex that reads a piece, for an error."""
+
+    step: str
+    codelet: str
+    field: str
+    vertex: np.ndarray  # [pieces]
+    tile: np.ndarray
+
+    def __call__(self, piece: int) -> str:
+        vertex = describe_vertex(self.vertex[piece], self.codelet, self.tile[piece], self.field)
+        return f"in compute set {self.step!r}, {vertex}"
+
+
+def _the_step(name: str, piece: int) -> str:
+    return f"the step {name!r}"
 
 
 def _without_values(field: Any) -> Any:

@@ -1,91 +1,250 @@
-"""What each tile holds in each superstep, and whether that fits."""
+"""What each tile holds in each step, and whether that fits."""
 
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from tileflow.columns import distinct, total
+from tileflow.errors import TileflowError
+from tileflow.folded import Folded
 from tileflow.graph.codelets import Field
+from tileflow.graph.layouts import Site
 from tileflow.plan.schedules import Schedule
+from tileflow.plan.supersteps import Superstep, remembered
 from tileflow.targets import shortfall
 
 CATEGORIES = ("tensors", "landing", "scratch", "meta-info", "vertex state", "reserve")
+MAX_DISTINCT_TILE_STEPS = 2**27  # over the chips that differ in what they hold
 
 
-class Allocation(NamedTuple):
+@dataclass(frozen=True)
+class Holding:
+    """Bytes that the tiles of a site hold through some steps."""
+
     name: str
     category: str
-    nbytes: np.ndarray  # [tiles]
-    steps: slice  # in which it is live
+    nbytes: np.ndarray  # by the site's tiles
+    site: Site
+    first: int
+    stop: int  # the step after its last
+
+
+@dataclass(frozen=True)
+class _History:
+    """The holdings of one chip, or of any that are like it, a row for each.
+
+    Time is counted in *moments*: the steps at which anything on the chip begins or ends.
+    """
+
+    row: np.ndarray  # in the table of distinct columns of bytes
+    category: np.ndarray
+    first: np.ndarray
+    stop: np.ndarray
+
+    @property
+    def key(self) -> bytes:
+        return np.stack([self.row, self.category, self.first, self.stop]).tobytes()
+
+    def live(self, columns: np.ndarray) -> np.ndarray:
+        """The bytes [moment, tile] that are live."""
+        moments = int(self.stop.max())
+        change = np.repeat([1, -1], len(self.row))
+        where = np.append(self.first, self.stop), np.tile(self.row, 2)
+        changes = csr_array((change, where), (moments + 1, len(columns))) @ columns
+        return np.cumsum(changes, axis=0, out=changes)[:moments]
+
+    def by_category(self, columns: np.ndarray, moment: np.ndarray) -> np.ndarray:
+        """The bytes [tile, category] that each tile holds at a moment of its own."""
+        nbytes = np.zeros((len(moment), len(CATEGORIES)), np.int64)
+        for each in np.unique(moment):
+            is_live = (self.first <= each) & (each < self.stop)
+            where = self.category[is_live], self.row[is_live]
+            copies = csr_array(
+                (np.ones(is_live.sum(), int), where), (len(CATEGORIES), len(columns))
+            )
+            nbytes[moment == each] = (copies @ columns[:, moment == each]).T
+        return nbytes
 
 
 class Memory:
-    """The live memory of a schedule."""
+    """The live memory of a schedule. Chips that hold the same are worked out once."""
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.allocations = _allocations(schedule)
-        self.live = np.zeros((len(schedule.steps), schedule.target.total_tiles), np.int64)
-        for allocation in self.allocations:
-            self.live[allocation.steps] += allocation.nbytes
-        self.fits = bool(self.live.max() <= schedule.target.tile_memory)
+        self.holdings = list(_holdings(schedule))
+        self._columns, self._row = _distinct_columns(self.holdings, schedule.target.ipus)
+        self._first = np.array([holding.first for holding in self.holdings])
+        self._stop = np.array([holding.stop for holding in self.holdings])
+        self._category = np.array([CATEGORIES.index(each.category) for each in self.holdings])
+        self._histories: list[_History] = []
+        self._history_of_chip: list[int] = []
+        self.live = self._live()
+        self.fullest = self.live.rows.max(axis=1)[self.live.index]  # [step, chip]: bytes
+        self.peak = int(self.fullest.max())
+        self.fits = self.peak <= schedule.target.tile_memory
+
+    def _live(self) -> Folded:
+        target, steps = self.schedule.target, np.arange(len(self.schedule.steps))
+        numbers: dict[bytes, int] = {}
+        moment_of_step = []
+        for chip in range(target.ipus):
+            if chip and (self._row[:, chip] == self._row[:, chip - 1]).all():
+                self._history_of_chip.append(self._history_of_chip[-1])
+                moment_of_step.append(moment_of_step[-1])
+                continue
+            history, moments = self._history(chip)
+            number = numbers.setdefault(history.key, len(numbers))
+            if number == len(self._histories):
+                self._histories.append(history)
+            self._history_of_chip.append(number)
+            moment_of_step.append(np.searchsorted(moments, steps, "right") - 1)
+
+        lengths = [int(history.stop.max()) for history in self._histories]
+        _check_size(sum(lengths), target.tiles)
+        self._first_row = np.cumsum([0, *lengths])
+        rows = np.concatenate([history.live(self._columns) for history in self._histories])
+        return Folded(rows, np.transpose(moment_of_step) + self._first_row[self._history_of_chip])
+
+    def _history(self, chip: int) -> tuple[_History, np.ndarray]:
+        """A chip's history, and the step at which each of its moments begins."""
+        held = np.flatnonzero((self._row[:, chip] != EMPTY) | (self._category == RESERVE))
+        moments, at = np.unique([self._first[held], self._stop[held]], return_inverse=True)
+        first, stop = at.reshape(2, -1)
+        return _History(self._row[held, chip], self._category[held], first, stop), moments
 
     def by_category(self) -> np.ndarray:
-        """Bytes [tile, category] in each tile's fullest superstep."""
-        fullest = self.live.argmax(axis=0)
-        nbytes = np.zeros((len(fullest), len(CATEGORIES)), np.int64)
-        for _, category, held, steps in self.allocations:
-            is_live = (steps.start <= fullest) & (fullest < steps.stop)
-            nbytes[:, CATEGORIES.index(category)] += held * is_live
-        return nbytes
+        """Bytes [tile, category] in each tile's fullest step."""
+        tables = []
+        for number, history in enumerate(self._histories):
+            live = self.live.rows[self._first_row[number] : self._first_row[number + 1]]
+            tables.append(history.by_category(self._columns, live.argmax(axis=0)))
+        return np.concatenate([tables[number] for number in self._history_of_chip])
+
+    @cached_property
+    def is_hopeless(self) -> bool:
+        """Whether the tensors at the peak could not fit however well they were spread."""
+        step, _ = np.unravel_index(self.fullest.argmax(), self.fullest.shape)
+        live = (self._first <= step) & (step < self._stop)
+        is_shared = [each.first < step or step + 1 < each.stop for each in self.holdings]
+        return bool(shortfall(self.schedule.target, self._tensor_bytes(live & is_shared)))
+
+    def _tensor_bytes(self, chosen: np.ndarray) -> int:
+        rows = self._row[chosen & (self._category == CATEGORIES.index("tensors"))]
+        return int(self._columns.sum(axis=1)[rows].sum())
 
     def refusal(self) -> str:
         """Why the program does not fit, and what to do about it."""
         target = self.schedule.target
-        index, tile = np.unravel_index(self.live.argmax(), self.live.shape)
-        step, needed = self.schedule.steps[index], self.live[index, tile]
-        held = [a for a in self.allocations if a.steps.start <= index < a.steps.stop]
-        held.sort(key=lambda allocation: -allocation.nbytes[tile])
-        largest = ", ".join(f"{a.name} {a.nbytes[tile]:,}" for a in held[:4] if a.nbytes[tile])
-        over = np.count_nonzero(self.live.max(axis=0) > target.tile_memory)
-        tensors = sum(int(a.nbytes.sum()) for a in held if a.category == "tensors")
-        remedy = step.remedy or "spread those buffers over more tiles, or split the step"
-        remedy = shortfall(target, tensors) or remedy
+        index, chip = np.unravel_index(self.fullest.argmax(), self.fullest.shape)
+        place = self.live.rows[self.live.index[index, chip]].argmax()
+        step, tile = self.schedule.steps[index], chip * target.tiles + place
+        is_live = (self._first <= index) & (index < self._stop)
+        nbytes = self._columns[self._row[:, chip], place] * is_live
+        most = [k for k in np.argsort(-nbytes, kind="stable")[:4] if nbytes[k]]
+        largest = ", ".join(f"{self.holdings[k].name} {nbytes[k]:,}" for k in most)
+        over = np.count_nonzero(self.by_category().sum(axis=1) > target.tile_memory)
+        remedy = (
+            shortfall(target, self._tensor_bytes(is_live))
+            or step.superstep.remedy
+            or "spread those buffers over more tiles, or split the step"
+        )
         return (
-            f"the program does not fit: tile {tile} needs {needed:,} bytes in step "
+            f"the program does not fit: tile {tile} needs {self.peak:,} bytes in step "
             f"{step.name!r} and has {target.tile_memory:,} ({over:,} of {target.total_tiles:,} "
             f"tiles are over).\nLargest buffers there, in bytes: {largest}.\nRemedy: {remedy}."
         )
 
 
-def _allocations(schedule: Schedule) -> list[Allocation]:
-    tiles, always = schedule.target.total_tiles, slice(0, len(schedule.steps))
-    allocations = []
-    for buffer in schedule.buffers:
-        category = "tensors" if buffer.variable else "landing"
-        live = slice(buffer.first, buffer.last + 1)
-        allocations.append(Allocation(buffer.name, category, buffer.nbytes, live))
-    state = np.zeros(tiles, np.int64)
-    tables: dict[int, list[np.ndarray]] = {}
+EMPTY = 0  # the row of the column that holds nothing
+RESERVE = CATEGORIES.index("reserve")
+
+
+def _distinct_columns(holdings: list[Holding], ipus: int) -> tuple[np.ndarray, np.ndarray]:
+    """A table of the distinct columns of bytes on a chip, and the row [holding, chip] of each."""
+    tiles = holdings[0].site.tiles
+    row_of_column = {np.zeros(tiles, np.int64).tobytes(): EMPTY}
+    known: dict[tuple[int, Site], np.ndarray] = {}  # equal operations hold the very same arrays
+    for holding in holdings:
+        site = holding.site
+        if (id(holding.nbytes), site) not in known:
+            own = [
+                row_of_column.setdefault(column.tobytes(), len(row_of_column))
+                for column in holding.nbytes.astype(np.int64).reshape(site.ipus, tiles)
+            ]
+            rows = known[id(holding.nbytes), site] = np.full(ipus, EMPTY)
+            rows[list(site.chips)] = own
+    columns = np.frombuffer(b"".join(row_of_column), np.int64).reshape(-1, tiles)
+    return columns, np.array([known[id(each.nbytes), each.site] for each in holdings])
+
+
+def _check_size(moments: int, tiles: int) -> None:
+    if moments * tiles > MAX_DISTINCT_TILE_STEPS:
+        raise TileflowError(
+            f"the chips that differ have {moments:,} steps of {tiles:,} tiles, which is past the "
+            f"limit of {MAX_DISTINCT_TILE_STEPS:,} steps times tiles; use fewer, or graph.repeat"
+        )
+
+
+def _holdings(schedule: Schedule) -> Iterator[Holding]:
+    target, steps = schedule.target, len(schedule.steps)
+    for each in schedule.allocations:
+        category = "tensors" if each.is_tensor else "landing"
+        yield Holding(each.name, category, each.nbytes, each.site, each.first, each.last + 1)
     for index, step in enumerate(schedule.steps):
+        for name, nbytes in scratch_bytes(step.superstep):
+            yield Holding(f"{name} (scratch)", "scratch", nbytes, step.site, index, index + 1)
+
+    uses: dict[Site, Counter[Superstep]] = defaultdict(Counter)
+    for step in schedule.steps:
+        uses[step.site][step.superstep] += 1
+    for site, counts in uses.items():
+        state = sum(count * state_bytes(superstep) for superstep, count in counts.items())
+        yield Holding("meta-info", "meta-info", table_bytes(counts), site, 0, steps)
+        yield Holding("vertex state", "vertex state", np.asarray(state), site, 0, steps)
+    every_chip = Site(tuple(range(target.ipus)), target.tiles, is_replicated=True)
+    reserve = np.full(target.tiles, target.reserved_memory)
+    yield Holding("reserve", "reserve", reserve, every_chip, 0, steps)
+
+
+@remembered
+def scratch_bytes(step: Superstep) -> list[tuple[str, np.ndarray]]:
+    """Each codelet that needs scratch memory, with the bytes on each tile."""
+    needs = []
+    for call in step.calls:
+        # A tile's six-worker vertices run in turn, so they can share their scratch.
+        combine = np.maximum if np.ndim(call.cost.slots) == 3 else np.add
+        nbytes = np.zeros(step.target.total_tiles, np.int64)
+        combine.at(nbytes, call.tile, np.asarray(call.cost.scratch_bytes))
+        if nbytes.any():
+            needs.append((call.codelet.name, nbytes))
+    return needs
+
+
+@remembered
+def state_bytes(step: Superstep) -> np.ndarray:
+    nbytes = np.zeros(step.target.total_tiles, np.int64)
+    for call in step.calls:
+        np.add.at(nbytes, call.tile, np.asarray(call.cost.state_bytes))
+    return nbytes
+
+
+def table_bytes(steps: Iterable[Superstep]) -> np.ndarray:
+    """The meta-info of some steps on one site. A tile stores a table once, however often used."""
+    parts = defaultdict(list)  # by table: the tile, offset and bytes of each part that is used
+    for step in steps:
+        tiles = step.target.total_tiles
         for call in step.calls:
-            state += total(call.tile, np.asarray(call.cost.state_bytes), tiles)
-            # A tile's six-worker vertices run in turn, so they can share their scratch.
-            scratch = np.zeros(tiles, np.int64)
-            combine = np.maximum if np.ndim(call.cost.slots) == 3 else np.add
-            combine.at(scratch, call.tile, np.asarray(call.cost.scratch_bytes))
-            if scratch.any():
-                name = f"{call.codelet.name} (scratch)"
-                allocations.append(Allocation(name, "scratch", scratch, slice(index, index + 1)))
             for table in call.fields.values():
                 if isinstance(table, Field):
                     nbytes = table.shape[:, 0] * table.data.itemsize
-                    use = np.stack([call.tile, table.offset, nbytes])
-                    tables.setdefault(id(table.data), []).append(use)
-    meta = np.zeros(tiles, np.int64)
-    for uses in map(np.hstack, tables.values()):  # a tile stores a table once, however often used
-        tile, _, nbytes = uses[:, distinct(*uses)[0]]
-        meta += total(tile, nbytes, tiles)
-    reserve = np.full(tiles, schedule.target.reserved_memory)
-    fixed = {"meta-info": meta, "vertex state": state, "reserve": reserve}
-    return allocations + [Allocation(name, name, nbytes, always) for name, nbytes in fixed.items()]
+                    parts[id(table.data)].append(np.stack([call.tile, table.offset, nbytes]))
+    held = np.zeros(tiles, np.int64)
+    for used in map(np.hstack, parts.values()):
+        stored, _ = distinct(*used)
+        tile, _, nbytes = used[:, stored]
+        held += total(tile, nbytes, tiles)
+    return held

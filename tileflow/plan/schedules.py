@@ -1,125 +1,109 @@
-"""A plan as plain data: supersteps, each an exchange followed by codelet calls."""
+"""A whole program as plain data: its steps in order, and the memory that they use."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tileflow.graph.boxes import Boxes
-from tileflow.graph.codelets import Codelet, Cost
-from tileflow.graph.mappings import Variable
+from tileflow.columns import starts
+from tileflow.graph.layouts import Layout, Placement, Site
 from tileflow.graph.tensors import Tensor
+from tileflow.plan.loops import Loop
+from tileflow.plan.supersteps import Buffer, Call, Superstep
 from tileflow.targets import Target
 
 
 @dataclass(eq=False)
-class Buffer:
-    """A flat array spread over the tiles: a variable's storage, or a field's landing buffer."""
+class Allocation:
+    """Memory that the program holds for a while: a tensor, or a landing buffer."""
 
-    key: int
+    number: int
     name: str
     dtype: np.dtype
-    nbytes: np.ndarray  # [tiles]: what it takes on the emulated machine
-    # [tiles + 1]: the address at which each tile's part begins. A landing buffer that is only read
-    # has no addresses: each task lays out one copy of every region that its tiles want.
-    bounds: np.ndarray | None
-    variable: Variable | None = None
-    first: int = 0  # the supersteps in which it is live, inclusive
-    last: int = 0
-    kept: bool = False  # it outlasts `last`: as an output, or for the next turn of a repeat
+    nbytes: np.ndarray  # on each tile of its site
+    site: Site
+    first: int  # the first step in which it is live
+    last: int
+    kept: bool = False  # it outlasts `last`: as an output, or for the next turn of a loop
+    is_tensor: bool = False
+    placement: Placement | None = None  # of a tensor that is not one operation's own
+    host_bytes: int = 0  # that it takes in a run, unless each task lays it out for itself
 
-    def is_live_after(self, step: int) -> bool:
-        return self.first <= step < self.last + self.kept
+    def on_machine(self, target: Target) -> Buffer:
+        """One that has a placement, as a buffer, in the machine's tile numbers."""
+        assert self.placement is not None
+        nbytes = self.site.on_machine(self.nbytes, target.ipus)
+        bounds = starts(nbytes // self.dtype.itemsize)
+        return Buffer(self.number, self.name, self.dtype, nbytes, bounds, self.placement.on_machine)
 
 
 @dataclass(frozen=True)
-class Transfer:
-    """Regions brought from one buffer to another. Each is described once, whoever receives it."""
+class Step:
+    """A superstep at one place in the program. Equal operations share their supersteps."""
 
-    source: Buffer
-    destination: Buffer
-    # The pieces of the regions, in order of region. Those of one region and origin are a message.
-    region: np.ndarray
-    origin: np.ndarray  # which contiguous part of the source it is cut from
-    sender: np.ndarray
-    read: Boxes
-    write: Boxes  # relative to its region's start, if the destination has no addresses
-    # The deliveries, each distinct, in order of receiver and then of region.
-    receiver: np.ndarray
-    wanted: np.ndarray  # which region
-    in_place: np.ndarray  # the tile can use the region where it is, so this one costs nothing
+    superstep: Superstep
+    site: Site
+    allocations: Sequence[Allocation]  # for each buffer of the superstep's routine
+    name: str
+    scope: str = ""
+    operation: str = ""
+    batches: Any = None  # that the host streams
 
     @property
-    def regions(self) -> int:
-        return int(self.wanted.max(initial=-1)) + 1
+    def calls(self) -> list[Call]:
+        return self.superstep.calls
 
 
 @dataclass(frozen=True)
-class Operand:
-    """Where a field's regions lie when the codelet is called."""
+class Input:
+    allocation: Allocation
+    name: str  # by which a run can give it other values
+    shape: tuple[int, ...]  # of those values
+    values: Any
 
-    buffer: Buffer
-    offset: np.ndarray  # an address, or the region's number if the buffer has no addresses
-    shape: np.ndarray
-    first: np.ndarray
-    written: bool
-
-
-@dataclass(frozen=True)
-class Call:
-    codelet: Codelet
-    tile: np.ndarray  # of each vertex, ascending
-    worker: np.ndarray  # the first that it runs on
-    fields: dict[str, Any]  # Operands, tables and columns
-    cost: Cost
-
-
-class Measured(NamedTuple):
-    """What a call's vertices on some tiles cost as they ran, from an iteration until it changed."""
-
-    iteration: int
-    call: int  # its place in its superstep
-    tiles: tuple[int, int]  # the first and the last
-    cost: Cost
-
-
-@dataclass
-class Superstep:
-    name: str
-    count: int  # how often it runs
-    remedy: str = ""
-    transfers: list[Transfer] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    def on_machine(self, target: Target) -> Buffer:
+        """Its buffer, with a layout that indexes `values`, of which each replica may hold all."""
+        buffer = self.allocation.on_machine(target)
+        assert buffer.layout is not None
+        size, index = math.prod(self.shape), buffer.layout.index
+        if size < buffer.layout.size:
+            buffer.layout = Layout(buffer.layout.tile, index.at(index.offset % size))
+        return buffer
 
 
 @dataclass(frozen=True)
-class Loop:
-    count: int
-    body: list["int | Loop"]
-
-    def __iter__(self) -> Iterator[int]:
-        """The supersteps in the order in which they run."""
-        for _ in range(self.count if self.body else 0):
-            for item in self.body:
-                yield from item if isinstance(item, Loop) else (item,)
+class Output:
+    allocation: Allocation
+    tensor: Tensor
 
 
 @dataclass(frozen=True)
 class Schedule:
     target: Target
     settings: dict[str, Any]
-    buffers: list[Buffer]
-    steps: list[Superstep]
+    allocations: list[Allocation]
+    steps: list[Step]
     order: Loop
-    outputs: dict[str, tuple[Buffer, Tensor]]
+    inputs: list[Input]
+    outputs: dict[str, Output]
+    streams: dict[str, int]  # the step that fills each
 
     @property
-    def inputs(self) -> list[tuple[Buffer, Any]]:
-        """Each input's buffer, and its values."""
-        stored = ((buffer, buffer.variable.values) for buffer in self.buffers if buffer.variable)
-        return [(buffer, values) for buffer, values in stored if values is not None]
+    def counts(self) -> np.ndarray:
+        """How often each step runs, at most."""
+        return self.order.counts(len(self.steps))
 
     @property
     def output_bytes(self) -> int:
-        return sum(tensor.size * tensor.dtype.itemsize for _, tensor in self.outputs.values())
+        tensors = (output.tensor for output in self.outputs.values())
+        return sum(tensor.size * tensor.dtype.itemsize for tensor in tensors)
+
+    def with_values(self, values: dict[str, Any]) -> "Schedule":
+        """The same schedule, with other values for some of its inputs and streams."""
+        inputs = [replace(each, values=values.get(each.name, each.values)) for each in self.inputs]
+        steps = list(self.steps)
+        for name in values.keys() & self.streams.keys():
+            steps[self.streams[name]] = replace(steps[self.streams[name]], batches=values[name])
+        return replace(self, inputs=inputs, steps=steps)

@@ -1,86 +1,259 @@
 """The whole program's cycles, traffic and bytes. A repeated step counts as often as it runs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from tileflow.columns import ceil_div, distinct
 from tileflow.errors import TileflowError
-from tileflow.plan.compute import compute_load, turns
-from tileflow.plan.exchange import exchange_load, tiles_per_bin
+from tileflow.folded import Folded, Lifetimes
+from tileflow.graph.layouts import Site
+from tileflow.plan.clocks import Timing, waits
+from tileflow.plan.compute import ComputeLoad, compute_load, measured_loads
+from tileflow.plan.exchange import exchange_load, traffic
+from tileflow.plan.expansion import on_machine
+from tileflow.plan.loops import Loop
 from tileflow.plan.memory import Memory
-from tileflow.plan.schedules import Measured, Schedule
+from tileflow.plan.prices import Movement, movement
+from tileflow.plan.schedules import Schedule
+from tileflow.plan.supersteps import Measured, Superstep
+from tileflow.targets import Target
 
 PHASES = ("sync", "exchange", "compute", "wait")
+COMPUTE, WAIT = PHASES.index("compute"), PHASES.index("wait")
+TRAFFIC_BINS = 128  # more tiles than this are binned, which bounds the traffic matrix
+_EXCHANGED = (
+    "bytes_sent",
+    "bytes_received",
+    "interchip_bytes_sent",
+    "interchip_bytes_received",
+    "messages_sent",
+    "messages_received",
+)
 
 
-def totals(
-    schedule: Schedule, memory: Memory, measured: Mapping[int, Sequence[Measured]]
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Findings:
+    """What only a run can tell about a program's time."""
+
+    answers: Sequence[bool] | None = None  # of its conditional loops
+    measured: Mapping[int, Sequence[Measured]] = field(default_factory=dict)  # by step
+
+
+@dataclass(frozen=True, eq=False)
+class _Account:
+    """One superstep over all its runs, in its own machine. Equal steps share their account."""
+
+    by_tile: dict[str, np.ndarray]  # each is [chip, tile, ...]
+    length: np.ndarray  # [chip]: cycles
+    moving: Movement  # of one run
+    flops: float
+    counted: bool
+    known: bool
+
+
+def tiles_per_bin(target: Target) -> int:
+    return int(ceil_div(target.total_tiles, TRAFFIC_BINS))
+
+
+def totals(schedule: Schedule, memory: Memory, findings: Findings) -> dict[str, Any]:
     """The values of the profile, by name. Cycles that only a run can tell are NaN until then."""
-    target, steps = schedule.target, schedule.steps
-    exchanges = [exchange_load(step, target) for step in steps]
-    counts = [step.count for step in steps]
-    # For each step, its runs of iterations that cost alike. There is one, unless it was measured.
-    runs = [
-        [(n, compute_load(alike, target)) for n, alike in turns(step, measured.get(k, ()))]
-        for k, step in enumerate(steps)
-    ]
+    order = schedule.order
+    if findings.answers is not None:
+        order = order.as_run(iter(findings.answers))
+    counts = order.counts(len(schedule.steps))
+    accounts, sites = _accounts(schedule, counts, findings.measured)
+    by_tile = _folded(accounts, sites, schedule.target)
 
-    def exchanged(name: str) -> np.ndarray:
-        return np.stack([n * getattr(x, name) for n, x in zip(counts, exchanges, strict=True)])
-
-    def computed(name: str, kind: type = np.int64) -> np.ndarray:
-        return np.stack([sum(kind(n) * getattr(load, name) for n, load in run) for run in runs])
-
-    syncs = [
-        n * target.sync_time(x.link_cycles > 0) for n, x in zip(counts, exchanges, strict=True)
-    ]
-    lengths = [
-        sync + sum(n * int(x.cycles.max() + (load.cycles + x.copy_cycles).max()) for n, load in run)
-        for sync, x, run in zip(syncs, exchanges, runs, strict=True)
-    ]
-    length: float = sum(lengths)
-    if length >= 2**63:
-        raise TileflowError(f"the program takes {length:.1e} cycles, and the limit is 2^63")
-    exchange, compute = exchanged("cycles"), computed("cycles") + exchanged("copy_cycles")
-    sync = np.broadcast_to(np.array(syncs)[:, None], compute.shape)
-    wait = np.array(lengths)[:, None] - sync - exchange - compute
-    cycles, slots = np.stack([sync, exchange, compute, wait], axis=2), computed("slots")
-    if unknown := [k for k, run in enumerate(runs) if not run[0][1].known]:
-        cycles, slots, length = cycles.astype(float), slots.astype(float), np.nan
-        cycles[unknown, :, 2:] = slots[unknown] = np.nan
-
-    traffic: Any = sum(n * load.traffic for n, load in zip(counts, exchanges, strict=True))
-    traffic = traffic.tocoo()
-    traffic.eliminate_zeros()
-    tensors = [buffer for buffer in schedule.buffers if buffer.variable]
-    live = np.zeros((len(steps), len(tensors)), np.int64)
-    for k, buffer in enumerate(tensors):
-        live[buffer.first : buffer.last + 1, k] = buffer.nbytes.sum()
-    host_bytes = schedule.output_bytes + sum(int(x.nbytes.sum()) for x, _ in schedule.inputs)
-
-    flops = computed("flops", float)
-    busy = [np.max([load.busy_workers for _, load in run], axis=0) for run in runs]
+    idle, total_cycles = _idle_cycles(order, counts, accounts, sites, schedule.target)
+    by_tile["cycles"] = _with_waits(by_tile["cycles"], idle)
+    if not all(account.known for account in accounts):
+        total_cycles = np.nan
+    flops = np.array(
+        [each.flops * site.replicas for each, site in zip(accounts, sites, strict=True)]
+    )
     return {
-        "cycles": cycles,
-        "total_cycles": length,
-        "seconds": length / target.clock,
+        **by_tile,
+        "total_cycles": total_cycles,
+        "seconds": total_cycles / schedule.target.clock,
         "flops": float(flops.sum()),
         "step_flops": flops,
-        "slots": slots,
-        "supervisor_cycles": computed("supervisor_cycles"),
-        "busy_workers": np.stack(busy),
-        "counted": [run[0][1].counted for run in runs],
-        **{name: exchanged(name) for name in vars(exchanges[0]).keys() - {"cycles", "traffic"}},
         "count": counts,
-        "traffic_bytes": traffic.data,
-        "source": traffic.row.astype(np.int64) * tiles_per_bin(target),
-        "destination": traffic.col.astype(np.int64) * tiles_per_bin(target),
+        "counted": np.array([account.counted for account in accounts]),
+        "link_bytes": counts[:, None] * [account.moving.link_bytes for account in accounts],
+        "link_cycles": counts * [account.moving.link_cycles for account in accounts],
         "memory_bytes": memory.by_category(),
         "tile_bytes": memory.live,
-        "live_bytes": live,
-        "tensor": np.array([buffer.name for buffer in tensors], str),
-        "host_bytes": host_bytes,
-        "host_seconds": host_bytes / target.host_bandwidth,
+        **_traffic(schedule, counts),
+        **_live_tensors(schedule),
+        **_host_transfers(schedule, counts),
     }
+
+
+def _accounts(
+    schedule: Schedule, counts: np.ndarray, measured: Mapping[int, Sequence[Measured]]
+) -> tuple[list[_Account], list[Site]]:
+    """Each step's account, and the site that it is in the numbers of."""
+    target, accounts, sites = schedule.target, [], []
+    shared: dict[tuple[Superstep, Site | None, int], _Account] = {}
+    for index, (step, count) in enumerate(zip(schedule.steps, counts.tolist(), strict=True)):
+        superstep, site = step.superstep, step.site
+        if index in measured:  # which tells the replicas apart
+            superstep = on_machine(superstep, site, target)
+            site = Site(tuple(range(target.ipus)), target.tiles)
+            runs = list(measured_loads(superstep, count, measured[index]))
+            accounts.append(_account(superstep, runs, site, target))
+        else:
+            # Which chips they are matters only to the links between them.
+            key = superstep, site if site.ipus > 1 else None, count
+            if key not in shared:
+                shared[key] = _account(superstep, [(count, compute_load(superstep))], site, target)
+            accounts.append(shared[key])
+        sites.append(site)
+    return accounts, sites
+
+
+def _account(
+    step: Superstep, runs: list[tuple[int, ComputeLoad]], site: Site, machine: Target
+) -> _Account:
+    """`runs` has each stretch of iterations that cost alike: its length, and its vertices' load."""
+    moving, load = movement(step, site, machine), exchange_load(step)
+    count, (_, first_load) = sum(length for length, _ in runs), runs[0]
+    _check_cycles(sum(length * int(moving.length(each).max()) for length, each in runs))
+
+    def by_chip(column: np.ndarray) -> np.ndarray:
+        return column.reshape(site.ipus, site.tiles, *column.shape[1:])
+
+    def computed(name: str) -> np.ndarray:
+        return by_chip(np.sum([length * getattr(each, name) for length, each in runs], axis=0))
+
+    length = np.sum([length * moving.length(each) for length, each in runs], axis=0)
+    exchange, compute = count * moving.exchange, count * moving.copying + computed("cycles")
+    sync = np.broadcast_to(count * moving.sync[:, None], compute.shape)
+    wait = length[:, None] - sync - exchange - compute
+    busy = np.max([each.busy_workers * (length > 0) for length, each in runs], axis=0)
+    by_tile = {
+        "cycles": np.stack([sync, exchange, compute, wait], axis=2),
+        "slots": computed("slots"),
+        "supervisor_cycles": computed("supervisor_cycles"),
+        "copy_cycles": count * moving.copying,
+        "busy_workers": by_chip(busy),
+        **{name: by_chip(count * getattr(load, name)) for name in _EXCHANGED},
+    }
+    known = first_load.known or not count
+    if not known:
+        by_tile["cycles"] = by_tile["cycles"].astype(float)
+        by_tile["cycles"][..., [COMPUTE, WAIT]] = np.nan
+        by_tile["slots"] = np.full(by_tile["slots"].shape, np.nan)
+    flops = sum(float(length) * each.flops for length, each in runs)
+    return _Account(by_tile, length, moving, flops, first_load.counted, known)
+
+
+def _check_cycles(cycles: float) -> None:
+    if cycles >= 2**63:
+        raise TileflowError(f"the program takes {cycles:.1e} cycles, and the limit is 2^63")
+
+
+def _folded(accounts: list[_Account], sites: list[Site], target: Target) -> dict[str, Folded]:
+    """The variables [step, tile, ...], with a row for each chip of each distinct account."""
+    first_row: dict[_Account, int] = {}
+    rows = 1  # row 0 is all zeros, for the chips outside a step's site
+    for account in accounts:
+        if account not in first_row:
+            first_row[account] = rows
+            rows += len(account.length)
+    starts = [first_row[account] for account in accounts]
+    index = _by_machine_chip(
+        [start + np.arange(site.ipus) for start, site in zip(starts, sites, strict=True)],
+        sites,
+        target,
+    )
+    variables = {}
+    for name, sample in accounts[0].by_tile.items():
+        parts = [account.by_tile[name] for account in first_row]
+        variables[name] = Folded(np.concatenate([np.zeros_like(sample[:1]), *parts]), index)
+    return variables
+
+
+def _by_machine_chip(values: list[np.ndarray], sites: list[Site], target: Target) -> np.ndarray:
+    """A table [step, chip], from each step's values for the chips of its own machine."""
+    table = np.zeros((len(values), target.ipus), values[0].dtype)
+    chips = {site: np.array(site.chips) for site in set(sites)}
+    for step, (value, site) in enumerate(zip(values, sites, strict=True)):
+        table[step, chips[site]] = value
+    return table
+
+
+def _idle_cycles(
+    order: Loop, counts: np.ndarray, accounts: list[_Account], sites: list[Site], target: Target
+) -> tuple[np.ndarray, float]:
+    """The cycles [step, chip] that chips wait for others after each step, and the total cycles."""
+    length = _by_machine_chip([account.length for account in accounts], sites, target)
+    _check_cycles(length.max(axis=1).sum(dtype=float))
+    is_linked = _by_machine_chip([account.moving.is_linked for account in accounts], sites, target)
+    one_run = length // np.maximum(counts, 1)[:, None]
+    before = waits(order, Timing(one_run, is_linked))
+
+    # The wait to begin a step is shown at the end of the step before it that ran.
+    ran = np.flatnonzero(counts)
+    idle = np.zeros_like(length)
+    idle[np.roll(ran, 1)] = before[ran]
+    finish = (length + idle).sum(axis=0)
+    idle[ran[-1]] += finish.max() - finish
+    return idle, int(finish.max())
+
+
+def _with_waits(cycles: Folded, idle: np.ndarray) -> Folded:
+    if not idle.any():
+        return cycles
+    old_row, extra = cycles.index.ravel(), idle.ravel()
+    example, new_row = distinct(old_row, extra)
+    rows = cycles.rows[old_row[example]]
+    rows[..., WAIT] += extra[example, None]
+    return Folded(rows, new_row.reshape(idle.shape))
+
+
+def _traffic(schedule: Schedule, counts: np.ndarray) -> dict[str, np.ndarray]:
+    """The bytes delivered from each bin of tiles to each, where there are any."""
+    target, width = schedule.target, tiles_per_bin(schedule.target)
+    runs: Counter[tuple[Superstep, Site]] = Counter()
+    for step, count in zip(schedule.steps, counts.tolist(), strict=True):
+        runs[step.superstep, step.site] += count if step.superstep.transfers else 0
+
+    delivered = np.zeros((ceil_div(target.total_tiles, width),) * 2, np.int64)
+    known: dict[tuple[Superstep, bytes], np.ndarray] = {}  # replicas mostly fall in bins alike
+    for (superstep, site), count in (+runs).items():
+        tiles = site.machine_tiles(np.arange(site.ipus * site.tiles))
+        for bins in tiles.reshape(site.replicas, -1) // width:
+            key = superstep, (bins - bins[0]).tobytes()
+            if key not in known:
+                known[key] = traffic(exchange_load(superstep), bins - bins[0])
+            span = slice(bins[0], bins[-1] + 1)
+            delivered[span, span] += count * known[key]
+    source, destination = np.nonzero(delivered)
+    return {
+        "traffic_bytes": delivered[source, destination],
+        "source": source * width,
+        "destination": destination * width,
+    }
+
+
+def _live_tensors(schedule: Schedule) -> dict[str, Any]:
+    tensors = [allocation for allocation in schedule.allocations if allocation.is_tensor]
+    live_bytes = Lifetimes(
+        steps=len(schedule.steps),
+        first=np.array([tensor.first for tensor in tensors], np.int64),
+        stop=np.array([tensor.last + 1 for tensor in tensors], np.int64),
+        value=np.array([tensor.host_bytes for tensor in tensors], np.int64),
+    )
+    return {"live_bytes": live_bytes, "tensor": np.array([each.name for each in tensors], str)}
+
+
+def _host_transfers(schedule: Schedule, counts: np.ndarray) -> dict[str, float]:
+    nbytes = schedule.output_bytes + sum(each.allocation.host_bytes for each in schedule.inputs)
+    for index in schedule.streams.values():
+        nbytes += int(counts[index]) * schedule.steps[index].allocations[0].host_bytes
+    return {"host_bytes": nbytes, "host_seconds": nbytes / schedule.target.host_bandwidth}

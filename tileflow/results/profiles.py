@@ -1,16 +1,16 @@
 """The schema of a profile."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
 
 from tileflow.errors import TileflowError
+from tileflow.folded import Folded
 from tileflow.numerics import NAN, OVERFLOW
-from tileflow.plan.exchange import tiles_per_bin
 from tileflow.plan.memory import CATEGORIES, Memory
-from tileflow.plan.schedules import Measured, Schedule
-from tileflow.plan.totals import PHASES, totals
+from tileflow.plan.schedules import Schedule
+from tileflow.plan.totals import PHASES, Findings, tiles_per_bin, totals
 
 # Each variable's dimensions, units and meaning.
 SCHEMA = {
@@ -86,18 +86,17 @@ def step_names(profile: xr.Dataset) -> list[str]:
     return [f"{name} (x {count:,})" if count > 1 else str(name) for name, count in steps]
 
 
-def with_exceptions(profile: xr.Dataset, flags: np.ndarray) -> xr.Dataset:
-    raised = {name: flags & flag > 0 for name, flag in EXCEPTIONS.items()}
+def with_exceptions(profile: xr.Dataset, flags: Folded) -> xr.Dataset:
+    raised = {name: flags.expanded() & flag > 0 for name, flag in EXCEPTIONS.items()}
     return profile.assign(
         {name: (("step", "tile"), x, {"units": "1"}) for name, x in raised.items()}
     )
 
 
-def profile(
-    schedule: Schedule, memory: Memory, measured: Mapping[int, Sequence[Measured]]
-) -> xr.Dataset:
+def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Dataset:
     """Cycles, traffic and memory. A repeated step appears once, with its totals and its count."""
-    target, values = schedule.target, totals(schedule, memory, measured)
+    target, values = schedule.target, totals(schedule, memory, findings)
+    values = {k: v.expanded() if hasattr(v, "expanded") else v for k, v in values.items()}
     tile, links = np.arange(target.total_tiles), target.links
     return xr.Dataset(
         {
@@ -107,6 +106,8 @@ def profile(
         coords={
             "step": np.arange(len(schedule.steps)),
             "step_name": ("step", [step.name for step in schedule.steps]),
+            "scope": ("step", [step.scope for step in schedule.steps]),
+            "operation": ("step", [step.operation for step in schedule.steps]),
             "tile": tile,
             "ipu": ("tile", tile // target.tiles),
             "worker": np.arange(target.workers),

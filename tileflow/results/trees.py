@@ -20,7 +20,8 @@ def blank_outputs(schedule: Schedule) -> xr.Dataset:
     name of one, gains its own output's name as a prefix.
     """
     blanks = xr.Dataset()
-    for name, (_, tensor) in schedule.outputs.items():
+    for name, output in schedule.outputs.items():
+        tensor = output.tensor
         dims = tensor.dims or [f"{name}_dim_{axis}" for axis in range(tensor.ndim)]
         nothing = np.broadcast_to(tensor.dtype.type(0), tensor.shape)
         attrs = {"tile_dtype": tensor.dtype.name, **tensor.attrs}

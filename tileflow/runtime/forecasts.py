@@ -8,7 +8,9 @@ from dask.base import is_dask_collection
 
 from tileflow.columns import distinct, total
 from tileflow.errors import TileflowError, size_in_words
-from tileflow.plan.schedules import Operand, Schedule, Superstep
+from tileflow.plan.expansion import on_machine
+from tileflow.plan.schedules import Schedule
+from tileflow.plan.supersteps import Operand, Superstep
 from tileflow.runtime.hosts import is_lazy
 from tileflow.runtime.shares import Grouping
 
@@ -25,15 +27,21 @@ class Forecast(NamedTuple):
 def forecast(schedule: Schedule, width: int, threads: int) -> Forecast:
     grouping = Grouping(schedule.target.total_tiles, width)
     filled = np.zeros(grouping.tasks, bool)
-    for buffer, values in schedule.inputs:
-        filled |= is_lazy(values) & (np.diff(grouping.bounds(buffer)) > 0)
+    for each in schedule.inputs:
+        if is_lazy(each.values):
+            filled |= np.diff(grouping.bounds(each.allocation.on_machine(schedule.target))) > 0
     held = np.zeros(len(schedule.steps), np.int64)
-    for buffer in schedule.buffers:
-        if buffer.bounds is not None:
-            held[buffer.first : buffer.last + 1] += buffer.bounds[-1] * buffer.dtype.itemsize
-    tasks, passing = zip(*(_step(step, grouping, threads) for step in schedule.steps), strict=True)
-    count = sum(step.count * n for step, n in zip(schedule.steps, tasks, strict=True))
-    chunks = sum(values.nbytes for _, values in schedule.inputs if is_dask_collection(values))
+    for allocation in schedule.allocations:
+        held[allocation.first : allocation.last + 1] += allocation.host_bytes
+    distinct_steps = {(step.superstep, step.site) for step in schedule.steps}
+    needs = {
+        key: _step(on_machine(*key, schedule.target), grouping, threads) for key in distinct_steps
+    }
+    tasks, passing = zip(
+        *(needs[step.superstep, step.site] for step in schedule.steps), strict=True
+    )
+    count = sum(runs * n for runs, n in zip(schedule.counts.tolist(), tasks, strict=True))
+    chunks = sum(each.values.nbytes for each in schedule.inputs if is_dask_collection(each.values))
     peak = max(int((held + passing).max()), int(held[0]) + chunks, 2 * schedule.output_bytes)
     return Forecast(grouping.tasks + int(filled.sum()) + count, peak)
 
@@ -41,7 +49,7 @@ def forecast(schedule: Schedule, width: int, threads: int) -> Forecast:
 def check_limits(schedule: Schedule, width: int, threads: int, remote: bool, lazy: bool) -> None:
     """A cluster's workers spill to disk, so there only what comes back has to fit."""
     tasks, nbytes = forecast(schedule, width, threads)
-    if tasks > MAX_TASKS:
+    if tasks > MAX_TASKS and schedule.order.is_fixed:  # a conditional loop may end at any turn
         raise TileflowError(
             f"the run needs {tasks:,} Dask tasks, and the limit is {MAX_TASKS:,}; raise "
             "tiles_per_task, repeat less, or only plan it (--no-values)"
@@ -75,6 +83,9 @@ def _step(step: Superstep, grouping: Grouping, threads: int) -> tuple[int, int]:
         shared += int(nbytes[leaves].sum() + PIECE_BYTES * listeners.sum())
         if transfer.destination.bounds is None:
             own += total(task, total(transfer.region, nbytes, len(pieces))[wanted], len(own))
+    if step.streamed:
+        works |= np.diff(grouping.bounds(step.streamed)) > 0
+        written.add(step.streamed)
     for call in step.calls:
         works[grouping.task[call.tile]] = True
         written |= {x.buffer for x in call.fields.values() if isinstance(x, Operand) and x.written}

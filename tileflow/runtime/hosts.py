@@ -18,15 +18,17 @@ from dask.task_spec import List, Task, TaskRef
 from dask.utils import parse_bytes
 
 from tileflow.columns import starts
+from tileflow.folded import Folded
 from tileflow.graph.boxes import Boxes
-from tileflow.graph.mappings import Generated
+from tileflow.graph.mappings import Generated, Variable
 from tileflow.graph.tensors import Tensor, one_region, tensor_of
-from tileflow.numerics import WORKERS, seed_workers
-from tileflow.plan.schedules import Buffer, Measured
+from tileflow.numerics import WORKERS
+from tileflow.numerics.workers import starting_workers
+from tileflow.plan.supersteps import Buffer, Measured
 from tileflow.runtime import tiles
 from tileflow.runtime.moves import assemble, copy, moves, pack
 from tileflow.runtime.shares import Grouping, runs_of
-from tileflow.runtime.tasks import TaskBuilder, Tasks
+from tileflow.runtime.tasks import TaskBuilder, Tasks, slot_of
 
 
 def is_lazy(values: Any) -> bool:
@@ -36,15 +38,14 @@ def is_lazy(values: Any) -> bool:
 def loads(builder: TaskBuilder) -> list[Task]:
     """The first memories: the workers seeded, and the inputs that this process holds."""
     schedule, grouping, values = builder.schedule, builder.grouping, {}
-    cuts: list[list[tiles.Cut]] = [[] for _ in range(grouping.tasks)]
-    for buffer, array in schedule.inputs:
-        if not is_lazy(array):
-            values[buffer.key] = np.asarray(array, buffer.dtype).ravel()
-            for k, cut in grouping.loads(buffer):
-                cuts[k].append(cut)
-    workers = seed_workers(np.arange(schedule.target.total_tiles), schedule.settings["seed"])
-    workers["stochastic"] = schedule.settings["rounding"] == "stochastic"
-    workers["nan_on_overflow"] = schedule.settings["overflow"] == "nan"
+    cuts: list[dict[tiles.Slot, tiles.Cut]] = [{} for _ in range(grouping.tasks)]
+    for each in schedule.inputs:
+        if not is_lazy(each.values):
+            slot = slot_of(each.allocation)
+            values[slot] = np.asarray(each.values, each.allocation.dtype).ravel()
+            for k, cut in grouping.loads(each.on_machine(schedule.target)):
+                cuts[k][slot] = cut
+    workers = starting_workers(schedule.target.total_tiles, schedule.settings)
     shares = np.split(workers.ravel(), grouping.edges[1:-1] * WORKERS)
     return [
         Task(builder.key("load", 0, k), tiles.load, cuts[k], values, shares[k])
@@ -55,16 +56,18 @@ def loads(builder: TaskBuilder) -> list[Task]:
 def fills(builder: TaskBuilder) -> Tasks:
     """The tasks that add the lazy inputs to the first memories."""
     tasks: Tasks = {}
-    parts: dict[int, dict[int, Task]] = defaultdict(dict)  # by task, then by buffer
-    for buffer, values in builder.schedule.inputs:
+    parts: dict[int, dict[tiles.Slot, Task]] = defaultdict(dict)  # by task
+    for each in builder.schedule.inputs:
+        if not is_lazy(values := each.values):
+            continue
+        buffer, slot = each.on_machine(builder.schedule.target), slot_of(each.allocation)
         if isinstance(values, Generated):
             for k, cut in builder.grouping.loads(buffer):
-                parts[k][buffer.key] = Task(None, tiles.generate, cut, values.function)
+                parts[k][slot] = Task(None, tiles.generate, cut, values.function)
         elif is_dask_collection(values) and values.size:
-            assert buffer.variable is not None
             chunks = values.to_delayed().ravel()
             tasks |= chunks[0].dask
-            tensor = tensor_of(buffer.variable)
+            tensor = tensor_of(Variable(each.name, each.shape, buffer.dtype))
             chunk, task, in_chunk, in_task = _pieces(
                 builder.grouping, buffer, tensor, values.chunks
             )
@@ -74,7 +77,7 @@ def fills(builder: TaskBuilder) -> Tasks:
                 tasks, name, sources, np.asarray, buffer, chunk, in_chunk, task, in_task
             )
             for k, part in made.items():
-                parts[k][buffer.key] = part
+                parts[k][slot] = part
     for k, arrays in parts.items():
         key = builder.key("fill", 0, k)
         tasks[key] = Task(key, tiles.fill, builder.memories[k], tuple(arrays), *arrays.values())
@@ -85,13 +88,15 @@ def fills(builder: TaskBuilder) -> Tasks:
 def collect(builder: TaskBuilder, *memories: tiles.Memory) -> dict[str, np.ndarray]:
     """Read the outputs from the final memories."""
     outputs = {}
-    for name, (buffer, tensor) in builder.schedule.outputs.items():
+    for name, output in builder.schedule.outputs.items():
+        tensor, slot = output.tensor, slot_of(output.allocation)
+        buffer = output.allocation.on_machine(builder.schedule.target)
         whole = [(size,) for size in tensor.shape]
         _, task, in_output, in_task = _pieces(builder.grouping, buffer, tensor, whole)
         table, flat = moves(in_task, in_output), np.empty(tensor.size, tensor.dtype)
         with ThreadPoolExecutor(CPU_COUNT) as pool:  # the parts are disjoint
             copies = [
-                pool.submit(copy, memories[k].arrays[buffer.key], flat, table[rows])
+                pool.submit(copy, memories[k].arrays[slot], flat, table[rows])
                 for k, rows in runs_of(task)
             ]
         for finished in copies:
@@ -105,7 +110,8 @@ def lazy_outputs(builder: TaskBuilder) -> dict[str, Any]:
     import dask.array as da  # slow, and few runs need it
 
     outputs: dict[str, Any] = {}
-    for output, (buffer, tensor) in builder.schedule.outputs.items():
+    for output, kept in builder.schedule.outputs.items():
+        tensor, buffer = kept.tensor, kept.allocation.on_machine(builder.schedule.target)
         if not tensor.size:
             outputs[output] = np.empty(tensor.shape, tensor.dtype)
             continue
@@ -119,7 +125,7 @@ def lazy_outputs(builder: TaskBuilder) -> dict[str, Any]:
         chunk, task, in_chunk, in_task = _pieces(builder.grouping, buffer, tensor, chunks)
         tasks: Tasks = {}
         name, cut = (builder.name(f"{x} {output} {len(outputs)}") for x in ("output", "cut output"))
-        take = partial(tiles.part_of, buffer.key)
+        take = partial(tiles.part_of, slot_of(kept.allocation))
         made = _shuffle(tasks, cut, builder.memories, take, buffer, task, in_task, chunk, in_chunk)
         for k, place in enumerate(np.ndindex(*map(len, chunks))):
             shape = tuple(sizes[n] for sizes, n in zip(chunks, place, strict=True))
@@ -130,16 +136,20 @@ def lazy_outputs(builder: TaskBuilder) -> dict[str, Any]:
 
 def findings(
     builder: TaskBuilder, reports: Sequence[Any]
-) -> tuple[np.ndarray, dict[int, list[Measured]]]:
+) -> tuple[Folded, dict[int, list[Measured]]]:
     """The exception flags [step, tile] and each step's measured costs, from those of each task."""
-    schedule, costs = builder.schedule, defaultdict[int, list[Measured]](list)
-    flags = np.zeros((len(schedule.steps), schedule.target.total_tiles), np.uint8)
-    for first, (raised, measured) in zip(builder.first_tile, reports, strict=True):
-        for step, mine in raised.items():
-            flags[step, first : first + len(mine)] = mine
+    target, costs = builder.schedule.target, defaultdict[int, list[Measured]](list)
+    raised = defaultdict[int, np.ndarray](lambda: np.zeros(target.total_tiles, np.uint8))
+    for first, (flags, measured) in zip(builder.first_tile, reports, strict=True):
+        for step, mine in flags.items():
+            raised[step][first : first + len(mine)] = mine
         for (step, _), history in measured.items():
             costs[step] += history
-    return flags, costs
+    # Row 0 has no flag, and stands for every step in which none was raised.
+    index = np.zeros((len(builder.schedule.steps), target.ipus), np.int64)
+    index[sorted(raised)] = 1 + np.arange(len(raised) * target.ipus).reshape(-1, target.ipus)
+    columns = [np.zeros(target.tiles, np.uint8), *(raised[step] for step in sorted(raised))]
+    return Folded(np.concatenate(columns).reshape(-1, target.tiles), index), costs
 
 
 def whole_run(builder: TaskBuilder) -> tuple[Tasks, str]:
@@ -147,8 +157,8 @@ def whole_run(builder: TaskBuilder) -> tuple[Tasks, str]:
     tasks: Tasks = {load.key: load for load in loads(builder)}
     builder.memories = [TaskRef(key) for key in tasks]
     tasks |= fills(builder)
-    for window, _ in builder.windows():
-        tasks |= window
+    for window in builder.windows():
+        tasks |= window.tasks
     key = builder.name("outputs")
     return tasks | {key: Task(key, partial(collect, builder), *builder.memories)}, key
 
@@ -164,7 +174,8 @@ def _pieces(
             for columns in ([starts(np.array(sizes))[:-1] for sizes in chunks], chunks)
         )
         regions = tensor.boxes(start, shape)
-    homes = tensor.variable.homes
+    homes = buffer.layout
+    assert homes is not None
     pieces = homes.find(regions.index)
     order = np.argsort(pieces.b, kind="stable")
     tile = homes.tile[pieces.b[order]]

@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.task_spec import Task
 
-from tileflow.plan.schedules import Measured, Schedule
+from tileflow.errors import TileflowError
+from tileflow.folded import Folded
+from tileflow.plan.loops import Question
+from tileflow.plan.schedules import Schedule
+from tileflow.plan.totals import Findings
 from tileflow.progress import Progress
 from tileflow.runtime import hosts
 from tileflow.runtime.schedulers import Local, Runner, task_width
-from tileflow.runtime.shares import Shares
 from tileflow.runtime.tasks import TaskBuilder, Tasks, keys_of
 
 # A cluster's run is saved after so much work. That bounds what a lost Dask worker costs, and the
@@ -27,8 +30,8 @@ CHECKPOINT_TASKS = 200_000
 
 class Values(NamedTuple):
     outputs: dict[str, Any]
-    flags: np.ndarray  # [step, tile]: see `tileflow.numerics`
-    measured: dict[int, list[Measured]]  # by step
+    flags: Folded  # [step, tile]: see `tileflow.numerics`
+    findings: Findings
     tasks: int  # of Dask's, that the run took; those that were redone count once
 
 
@@ -37,7 +40,7 @@ def execute(
 ) -> Values:
     runner.require(_cargo(schedule))
     builder = TaskBuilder(schedule, width)
-    run = _Run(builder, runner, sum(step.count for step in schedule.steps), progress)
+    run = _Run(builder, runner, progress)
 
     report = attrgetter("flags", "measured")
 
@@ -45,14 +48,18 @@ def execute(
         run.advance()
         if not lazy:
             memories = runner.gather(builder.memories)
-            found = hosts.findings(builder, [*map(report, memories)])
-            return Values(hosts.collect(builder, *memories), *found, run.tasks)
+            flags, measured = hosts.findings(builder, [*map(report, memories)])
+            outputs = hosts.collect(builder, *memories)
+            return Values(outputs, flags, Findings(builder.answers, measured), run.tasks)
         keys = [builder.key("flags", 0, k) for k in range(builder.grouping.tasks)]
         reads = zip(keys, builder.memories, strict=True)
         tasks = {key: Task(key, report, memory) for key, memory in reads}
-        found = hosts.findings(builder, runner.gather(runner.run(tasks, keys, lambda part: None)))
+        reports = runner.gather(runner.run(tasks, keys, lambda part: None))
+        flags, measured = hosts.findings(builder, reports)
         builder.memories = runner.keep(builder.memories)
-        return Values(hosts.lazy_outputs(builder), *found, run.tasks)
+        return Values(
+            hosts.lazy_outputs(builder), flags, Findings(builder.answers, measured), run.tasks
+        )
 
     try:
         return runner.persevere(finish, lambda: run.saved.steps)
@@ -64,24 +71,27 @@ def execute(
 
 def _cargo(schedule: Schedule) -> list[Any]:
     """The parts of a schedule that may hold a user's code: its codelets and its lazy inputs."""
-    codelets = [call.codelet for step in schedule.steps for call in step.calls]
-    return codelets + [values for _, values in schedule.inputs if hosts.is_lazy(values)]
+    supersteps = dict.fromkeys(step.superstep for step in schedule.steps)
+    codelets = [call.codelet for superstep in supersteps for call in superstep.calls]
+    return codelets + [each.values for each in schedule.inputs if hosts.is_lazy(each.values)]
 
 
 def isolate(
     schedule: Schedule, index: int, tile: int, iteration: int
 ) -> Callable[[], dict[str, np.ndarray]]:
     """Run up to one tile's task in a superstep, and return that task as a plain function."""
-    turns = (number for number, step in enumerate(schedule.order) if step == index)
-    before = next(islice(turns, iteration, None))
     builder = TaskBuilder(schedule, task_width("auto", schedule.target.total_tiles), alone=tile)
-    _Run(builder, Local("threads"), before, lambda fraction: None).advance()
-    tasks = builder.superstep(Shares(schedule, index, builder.grouping), before + 1, iteration)
+    run = _Run(builder, Local("threads"), lambda fraction: None)
+    run.advance(until=(index, iteration))
+    if next(islice(schedule.order.course(builder.answers), run.done, None), None) != index:
+        raise TileflowError(f"the run never reaches iteration {iteration} of that step")
+    tasks = builder.superstep(index, run.done + 1, iteration)
     task = tasks[builder.memories[builder.grouping.task[tile]].key]
     messages = {key: tasks[key]() for key in task.dependencies}
 
     def rerun() -> dict[str, np.ndarray]:
-        return {schedule.buffers[key].name: part for key, part in task(messages).arrays.items()}
+        arrays = task(messages).arrays
+        return {schedule.allocations[slot.allocation].name: part for slot, part in arrays.items()}
 
     return rerun
 
@@ -97,16 +107,19 @@ class _Checkpoint(NamedTuple):
 
 
 class _Run:
-    def __init__(self, builder: TaskBuilder, runner: Runner, steps: int, report: Progress) -> None:
-        self.builder, self.runner, self.steps, self.report = builder, runner, steps, report
+    def __init__(self, builder: TaskBuilder, runner: Runner, report: Progress) -> None:
+        self.builder, self.runner, self.report = builder, runner, report
+        self.steps = int(builder.schedule.counts.sum())  # at most
         self.saved, self.done, self.tasks = _Checkpoint(), 0, 0
 
-    def advance(self) -> None:
+    def advance(self, until: tuple[int, int] | None = None) -> None:
         """From the latest checkpoint, or else from the inputs, to the last superstep."""
         self._restore()
         since = time.monotonic()
-        for tasks, length in self.builder.windows(self.done, self.steps):
-            self._run(tasks, length)
+        for window in self.builder.windows(self.done, until):
+            self._run(window.tasks, window.steps)
+            if window.question:
+                self._answer(window.question)
             overdue = time.monotonic() - since > CHECKPOINT_SECONDS
             overdue |= self.tasks - self.saved.tasks > CHECKPOINT_TASKS
             if overdue and self.runner.is_remote and self.done < self.steps:
@@ -124,6 +137,17 @@ class _Run:
         for k, memory in zip(keys, self.runner.run(tasks, [*keys.values()], report), strict=True):
             memories[k] = memory
         self.done, self.tasks = self.done + length, self.tasks + len(tasks)
+
+    def _answer(self, question: Question) -> None:
+        reader = self.builder.flag_reader(question.condition)
+        handles = self.runner.run({reader.key: reader}, [reader.key], lambda part: None)
+        (goes_on,) = self.runner.gather(handles)
+        if not goes_on and question.turn == 0 and (results := question.condition.results):
+            raise TileflowError(
+                f"a conditional loop took no turn, so nothing has written {results[0]!r}; give it "
+                "a value before the loop"
+            )
+        self.builder.answers.append(goes_on)
 
     def _save(self) -> None:
         """One memory at a time, since together they may be more than this process can hold."""

@@ -11,7 +11,7 @@ from tileflow.columns import distinct, pick, starts, total
 from tileflow.graph.boxes import Boxes
 from tileflow.graph.codelets import Field
 from tileflow.numerics import WORKERS
-from tileflow.plan.schedules import Buffer, Call, Operand, Schedule, Transfer
+from tileflow.plan.supersteps import Buffer, Call, Operand, Superstep, Transfer
 from tileflow.runtime.moves import moves
 from tileflow.runtime.tiles import OWN, Bound, Cut, Launch, Part, Work
 
@@ -37,23 +37,21 @@ class Grouping:
 
     def loads(self, buffer: Buffer) -> Iterator[tuple[int, Cut]]:
         """How each task cuts its part of an input out of the flattened values."""
-        assert buffer.variable is not None
-        homes, sizes = buffer.variable.homes, np.diff(self.bounds(buffer)).tolist()
+        assert buffer.layout is not None
+        homes, sizes = buffer.layout, np.diff(self.bounds(buffer)).tolist()
         table = moves(homes.index, self.local(buffer, homes.tile, homes.address))
         for task, rows in runs_of(self.task[homes.tile]):
             yield task, Cut(buffer.key, Part(buffer.key, buffer.dtype, sizes[task]), table[rows])
 
 
 class Shares:
-    """One superstep, by task. A repeated step is cut only once."""
+    """One superstep, by task. It is cut once for all the steps and turns that share it."""
 
-    def __init__(self, schedule: Schedule, index: int, grouping: Grouping) -> None:
-        step, self._grouping = schedule.steps[index], grouping
-        keep = frozenset(buffer.key for buffer in schedule.buffers if buffer.is_live_after(index))
-        self.name = step.name
-        self.work: dict[int, Work] = defaultdict(
-            lambda: Work(index, step.name, schedule.target, keep)
-        )
+    def __init__(self, step: Superstep, grouping: Grouping) -> None:
+        self._grouping = grouping
+        self.buffers = step.buffer_keys()
+        self.streamed = list(grouping.loads(step.streamed)) if step.streamed else []
+        self.work: dict[int, Work] = defaultdict(lambda: Work(step.target))
         self.sends: dict[int, list[Cut]] = defaultdict(list)
         # For each task, those that send to it, numbered as its messages.
         self.senders: dict[int, dict[int, int]] = defaultdict(dict)

@@ -8,13 +8,17 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 
+import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from tileflow.plan.schedules import Schedule
+from tileflow.graph.mappings import batch_of
+from tileflow.plan.expansion import on_machine
+from tileflow.plan.loops import Condition, Question
+from tileflow.plan.schedules import Allocation, Schedule
 from tileflow.runtime import tiles
 from tileflow.runtime.shares import Grouping, Shares
 
@@ -26,6 +30,19 @@ WINDOW_TASKS = 4096
 WINDOW_STEPS = 32
 
 
+@dataclass
+class Window:
+    """The tasks of some supersteps."""
+
+    tasks: Tasks = field(default_factory=dict)
+    steps: int = 0
+    question: Question | None = None  # that must be answered before the run can go on
+
+
+def slot_of(allocation: Allocation) -> tiles.Slot:
+    return tiles.Slot(allocation.number, allocation.first, allocation.last + allocation.kept)
+
+
 class TaskBuilder:
     """Makes the tasks of one run, whose keys no other run shares."""
 
@@ -33,6 +50,9 @@ class TaskBuilder:
         self.schedule = schedule
         self.grouping = Grouping(schedule.target.total_tiles, tiles_per_task, alone)
         self.first_tile: list[int] = self.grouping.edges[:-1].tolist()
+        self.answers: list[bool] = []  # of the conditional loops so far
+        self._shares: dict[Any, Shares] = {}
+        self._uses_left: Counter[Any] = Counter()
         self.restart()
 
     def restart(self) -> None:
@@ -46,38 +66,82 @@ class TaskBuilder:
     def key(self, words: str, number: int, task: int) -> Key:
         return self.name(words), number, self.first_tile[task]
 
-    def windows(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[Tasks, int]]:
-        """The tasks of the supersteps, a bounded window at a time, and its count of supersteps."""
-        cache: dict[int, Shares] = {}
-        order = islice(self.schedule.order, stop)
-        iterations = Counter(islice(order, start))
-        tasks: Tasks = {}
-        steps = 0
-        for number, index in enumerate(order, start=start + 1):
-            shares = cache.get(index) or Shares(self.schedule, index, self.grouping)
-            if self.schedule.steps[index].count > 1:
-                cache[index] = shares
-            tasks |= self.superstep(shares, number, iterations[index])
-            iterations[index] += 1
-            steps += 1
-            if len(tasks) >= WINDOW_TASKS or steps == WINDOW_STEPS:
-                yield tasks, steps
-                tasks, steps = {}, 0
-        if steps:
-            yield tasks, steps
+    def windows(self, start: int = 0, until: tuple[int, int] | None = None) -> Iterator[Window]:
+        """The tasks of the supersteps after the first `start`, a bounded window at a time.
 
-    def superstep(self, shares: Shares, number: int, iteration: int) -> Tasks:
+        `until` is a step and an iteration of it, before which to stop.
+        """
+        self._count_uses()
+        iterations: Counter[int] = Counter()
+        window, number = Window(), 0
+        for event in self.schedule.order.course(self.answers):
+            if isinstance(event, Question):
+                window.question = event
+            elif (event, iterations[event]) == until:
+                break
+            else:
+                number += 1
+                if number > start:
+                    window.tasks |= self.superstep(event, number, iterations[event])
+                    window.steps += 1
+                iterations[event] += 1
+            if window.question or len(window.tasks) >= WINDOW_TASKS or window.steps == WINDOW_STEPS:
+                yield window
+                window = Window()
+        if window.steps:
+            yield window
+
+    def superstep(self, index: int, number: int, iteration: int) -> Tasks:
+        """The tasks of one iteration of a step, which is the run's superstep `number`."""
+        step, shares = self.schedule.steps[index], self._shares_of(index)
+        slots = {key: slot_of(step.allocations[key]) for key in shares.buffers}
+        turn = tiles.Turn(index, step.name, iteration, slots)
         sends = {
-            k: Task(self.key(f"send-{shares.name}", number, k), tiles.send, cuts, self.memories[k])
+            k: Task(
+                self.key(f"send-{step.name}", number, k), tiles.send, cuts, turn, self.memories[k]
+            )
             for k, cuts in shares.sends.items()
         }
         tasks = {send.key: send for send in sends.values()}
+
+        def advance(k: int, function: Any, *arguments: Any) -> None:
+            key = self.key(f"tile-{step.name}", number, k)
+            tasks[key], self.memories[k] = Task(key, function, *arguments), TaskRef(key)
+
         for k, work in shares.work.items():
-            key = self.key(f"tile-{shares.name}", number, k)
             messages = [sends[sender].ref() for sender in shares.senders.get(k, ())]
-            tasks[key] = Task(key, tiles.superstep, work, iteration, self.memories[k], *messages)
-            self.memories[k] = TaskRef(key)
+            advance(k, tiles.superstep, work, turn, self.memories[k], *messages)
+        if shares.streamed:
+            batch = np.ravel(batch_of(step.batches, iteration))
+            for k, cut in shares.streamed:
+                part = np.asarray(tiles.part_from(cut, batch), cut.destination.dtype)
+                advance(k, tiles.fill, self.memories[k], (slots[cut.source],), part)
         return tasks
+
+    def flag_reader(self, condition: Condition) -> Task:
+        """The task that reads a conditional loop's flag from the latest memory of its tile."""
+        allocation, k = (
+            self.schedule.allocations[condition.allocation],
+            self.grouping.task[condition.tile],
+        )
+        first_address = self.grouping.bounds(allocation.on_machine(self.schedule.target))[k]
+        key, address = self.key("flag", len(self.answers), k), condition.address - first_address
+        return Task(key, tiles.is_set, slot_of(allocation), address, self.memories[k])
+
+    def _count_uses(self) -> None:
+        self._uses_left.clear()
+        for step, count in zip(self.schedule.steps, self.schedule.counts.tolist(), strict=True):
+            self._uses_left[step.superstep, step.site] += count
+
+    def _shares_of(self, index: int) -> Shares:
+        """A superstep cut among the tasks, which is kept for as long as it may be needed again."""
+        step = self.schedule.steps[index]
+        key = step.superstep, step.site
+        if key not in self._shares:
+            expanded = on_machine(step.superstep, step.site, self.schedule.target)
+            self._shares[key] = Shares(expanded, self.grouping)
+        self._uses_left[key] -= 1
+        return self._shares[key] if self._uses_left[key] > 0 else self._shares.pop(key)
 
 
 @lru_cache

@@ -10,7 +10,7 @@ import numpy as np
 from tileflow.columns import starts
 from tileflow.errors import CodeletError
 from tileflow.graph.codelets import Codelet, Cost, Field, Vertices, failure, frozen
-from tileflow.plan.schedules import Measured
+from tileflow.plan.supersteps import Measured
 from tileflow.runtime.moves import copy, indices, pack, shift
 from tileflow.targets import Target
 
@@ -18,11 +18,29 @@ OWN = -1  # in place of a message's number: the task's own memory
 GENERATED_AT_ONCE = 2**16
 
 
+class Slot(NamedTuple):
+    """The key of one of the program's allocations in a task's memory."""
+
+    allocation: int
+    first: int  # it is kept after the steps from this one up to `stop`
+    stop: int
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What tells one run of a superstep from the others that share its `Work`."""
+
+    step: int
+    name: str
+    iteration: int
+    slots: Mapping[int, Slot]  # for each buffer that the superstep uses, by its key
+
+
 @dataclass(frozen=True)
 class Memory:
     """The state of a run of neighbouring tiles."""
 
-    arrays: Mapping[int, np.ndarray]  # by buffer: these tiles' parts of it, back to back
+    arrays: Mapping[Slot, np.ndarray]  # by allocation: these tiles' parts of it, back to back
     workers: np.ndarray  # [tiles * 6]
     flags: Mapping[int, np.ndarray]  # by superstep, if any were raised there: [tiles]
     measured: Mapping[tuple[int, int], tuple[Measured, ...]]  # by superstep and call
@@ -70,27 +88,28 @@ class Launch(NamedTuple):
 class Work:
     """One task's share of a superstep."""
 
-    step: int
-    name: str
     target: Target
-    keep: frozenset[int]  # the buffers that are live afterwards
     receives: list[Cut] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
 
 
-def load(cuts: list[Cut], values: Mapping[int, np.ndarray], workers: np.ndarray) -> Memory:
-    """Cut these tiles' parts out of the flattened inputs. A part that is one run is not copied."""
-    arrays = {}
-    for cut in cuts:
-        start, source = shift(cut.moves), values[cut.source]
-        whole = start is not None
-        arrays[cut.source] = source[start:][: cut.destination.size] if whole else _cut(cut, source)
+def load(
+    cuts: Mapping[Slot, Cut], values: Mapping[Slot, np.ndarray], workers: np.ndarray
+) -> Memory:
+    """Cut these tiles' parts out of the flattened inputs."""
+    arrays = {slot: part_from(cut, values[slot]) for slot, cut in cuts.items()}
     return Memory(arrays, workers, {}, {})
 
 
-def send(cuts: list[Cut], memory: Memory) -> dict[int, np.ndarray]:
+def part_from(cut: Cut, flat: np.ndarray) -> np.ndarray:
+    """A task's part of a flattened array. A part that is one run is not copied."""
+    start = shift(cut.moves)
+    return _cut(cut, flat) if start is None else flat[start:][: cut.destination.size]
+
+
+def send(cuts: list[Cut], turn: Turn, memory: Memory) -> dict[int, np.ndarray]:
     """The message that these tiles put on the exchange: each piece once, whoever listens."""
-    return {cut.destination.key: _cut(cut, memory.arrays[cut.source]) for cut in cuts}
+    return {cut.destination.key: _cut(cut, memory.arrays[turn.slots[cut.source]]) for cut in cuts}
 
 
 def _cut(cut: Cut, source: np.ndarray) -> np.ndarray:
@@ -109,19 +128,25 @@ def generate(cut: Cut, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarr
     return part
 
 
-def fill(memory: Memory, keys: tuple[int, ...], *parts: np.ndarray) -> Memory:
+def fill(memory: Memory, keys: tuple[Slot, ...], *parts: np.ndarray) -> Memory:
     return replace(memory, arrays={**memory.arrays, **dict(zip(keys, parts, strict=True))})
 
 
-def part_of(key: int, memory: Memory) -> np.ndarray:
-    return memory.arrays[key]
+def part_of(slot: Slot, memory: Memory) -> np.ndarray:
+    return memory.arrays[slot]
+
+
+def is_set(slot: Slot, address: int, memory: Memory) -> bool:
+    """Whether one element is other than zero."""
+    return bool(memory.arrays[slot][address])
 
 
 def superstep(
-    work: Work, iteration: int, memory: Memory, *messages: Mapping[int, np.ndarray]
+    work: Work, turn: Turn, memory: Memory, *messages: Mapping[int, np.ndarray]
 ) -> Memory:
     """Take in the messages and run the vertices."""
-    arrays, mine = dict(memory.arrays), set()
+    own = {key: memory.arrays[slot] for key, slot in turn.slots.items() if slot in memory.arrays}
+    arrays, mine, iteration = dict(own), set(), turn.iteration
 
     def writable(part: Part) -> np.ndarray:
         if part.key not in mine:
@@ -131,7 +156,7 @@ def superstep(
         return arrays[part.key]
 
     for source, part, moves, message in work.receives:
-        arrived = memory.arrays if message == OWN else messages[message]
+        arrived = own if message == OWN else messages[message]
         copy(arrived[source], writable(part), moves)
 
     before, workers, flags = dict(arrays), memory.workers, memory.flags
@@ -150,21 +175,23 @@ def superstep(
         for call, codelet, tile, worker, fields in work.launches:
             fields = {name: bind(value) for name, value in fields.items()}
             tile, worker = frozen(tile), frozen(worker)
-            vertices = Vertices(work.target, tile, fields, workers, worker, work.name, iteration)
+            vertices = Vertices(work.target, tile, fields, workers, worker, turn.name, iteration)
             try:
                 cost = codelet.compute(vertices)
             except CodeletError:
                 raise
             except Exception as error:
                 raise failure(error, codelet.name, vertices) from error
-            history = measured.get((work.step, call), ())
+            history = measured.get((turn.step, call), ())
             if isinstance(cost, Cost) and not (history and _are_alike(history[-1].cost, cost)):
                 change = Measured(iteration, call, (int(tile[0]), int(tile[-1])), cost)
-                measured[work.step, call] = *history, change
+                measured[turn.step, call] = *history, change
         if workers["flags"].any():
             raised = np.bitwise_or.reduce(workers["flags"].reshape(-1, work.target.workers), axis=1)
-            flags = {**flags, work.step: raised | flags.get(work.step, 0)}
-    return Memory({key: arrays[key] for key in arrays.keys() & work.keep}, workers, flags, measured)
+            flags = {**flags, turn.step: raised | flags.get(turn.step, 0)}
+    held = {**memory.arrays, **{turn.slots[key]: array for key, array in arrays.items()}}
+    live = {slot: array for slot, array in held.items() if slot.first <= turn.step < slot.stop}
+    return Memory(live, workers, flags, measured)
 
 
 def _are_alike(a: Cost, b: Cost) -> bool:

@@ -1,0 +1,193 @@
+"""One attempt at a plan: the whole program, with its operations placed under some budgets."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from tileflow.compiler.builtins import STEP_NAME, Branching
+from tileflow.compiler.drafts import filled_in
+from tileflow.compiler.placing import Placed, Placer, union
+from tileflow.errors import TileflowError
+from tileflow.graph.mappings import Variable
+from tileflow.graph.names import Names
+from tileflow.graph.programs import MAX_TILE_STEPS
+from tileflow.graph.statements import Application, Repeat, Statement, Stream
+from tileflow.graph.steps import ComputeSet, Copy
+from tileflow.plan.linking import Block, Invocation, Linker, Source
+from tileflow.plan.lowering import Routine, lower, lower_stream
+from tileflow.plan.memory import Memory
+from tileflow.plan.schedules import Schedule
+
+
+@dataclass(frozen=True)
+class Attempt:
+    placer: Placer
+    operations: list[Placed | None]  # for each of the program's
+    schedule: Schedule
+    memory: Memory
+    owners: list[Placed | None]  # the operation that each step belongs to
+    choices: dict[str, dict[str, Any]]
+    advice: list[str]
+
+
+def attempt(placer: Placer, settled: list[Placed | None], lowered: dict[Any, Routine]) -> Attempt:
+    """Plan a program, whose first operations may be `settled`: their layouts are final.
+
+    `lowered` keeps the program's own compute sets from one attempt to the next.
+    """
+    program, size = placer.program, _Size()
+    operations = [each and _sliced_again(each, placer) for each in settled]
+    for statement in program.operations[len(settled) :]:
+        operations.append(size.checked(placer.place(statement)))
+
+    # Copies, compute sets and streams choose no layouts, so they wait for all that do.
+    assembler = _Assembler(placer, dict(zip(program.operations, operations, strict=True)), lowered)
+    block = Block(1, assembler.body(program.statements))
+    for output in program.outputs.values():
+        placer.placed_or_linear(output.variable)
+    linker = Linker(program.target, program.settings, placer.placed_or_linear)
+    schedule = linker.link(_sources(placer), block, program.outputs)
+    return Attempt(
+        placer=placer,
+        operations=operations,
+        schedule=schedule,
+        memory=Memory(schedule),
+        owners=[assembler.owners.get(invocation) for invocation in linker.owners],
+        choices=assembler.choices,
+        advice=list(dict.fromkeys([*assembler.advice, *program.advice])),
+    )
+
+
+def _sliced_again(placed: Placed, placer: Placer) -> Placed:
+    solution = placer.solver.slice_again(placed.solution, placer.budget_of(placed.problem))
+    return replace(placed, solution=solution)
+
+
+def _sources(placer: Placer) -> list[Source]:
+    """The inputs to load. One that only replicas use is loaded only as their copies."""
+    sources = [Source(given, copy) for (given, _), copy in placer.input_copies.items()]
+    copied = {source.given for source in sources}
+    for variable in placer.program.variables.values():
+        if variable.values is not None and (variable not in copied or placer.placement(variable)):
+            sources.append(Source(variable, variable))
+    loaded_as_is = {source.given for source in sources if source.given is source.loaded}
+    names = Names(variable.name for variable in loaded_as_is)
+    for source in sources[: len(placer.input_copies)]:
+        source.loaded.name = names.take(source.given.name)
+    return sources
+
+
+@dataclass
+class _Size:
+    """Counts the steps that had to be lowered, and refuses too many before they fill the host."""
+
+    routines: set[Routine] = field(default_factory=set)
+    tile_steps: int = 0
+
+    def checked(self, placed: Placed | None) -> Placed | None:
+        if placed and (routine := placed.solution.emitted.routine) not in self.routines:
+            self.routines.add(routine)
+            self.tile_steps += len(routine.steps) * routine.target.total_tiles
+        if self.tile_steps > MAX_TILE_STEPS:
+            raise TileflowError(
+                f"the steps that differ are past the limit of {MAX_TILE_STEPS:,} steps times "
+                "tiles; use fewer of either, or graph.repeat"
+            )
+        return placed
+
+
+class _Assembler:
+    """Turns the tree of statements into one of invocations, and gives everything its name."""
+
+    def __init__(
+        self, placer: Placer, placed: dict[Statement, Placed | None], lowered: dict[Any, Routine]
+    ) -> None:
+        self._placer, self._program = placer, placer.program
+        self._placed, self._lowered = placed, lowered
+        self._variable_names = Names(self._program.variables)
+        self._choice_names = Names(self._program.choices)
+        self._size = _Size()
+        self.owners: dict[Invocation, Placed] = {}
+        self.choices: dict[str, dict[str, Any]] = {}
+        self.advice: list[str] = []
+
+    def body(self, statements: list[Statement]) -> list[Invocation | Block]:
+        body: list[Invocation | Block] = []
+        for statement in statements:
+            action, scope = statement.action, statement.scope
+            if isinstance(action, Application):
+                body += self._operation(self._placed[statement], scope)
+            elif isinstance(action, Copy):
+                placed = self._placer.copy(action.source, action.destination, statement.chips)
+                body.append(self._copy(placed, scope, action.name))
+            elif isinstance(action, ComputeSet):
+                body.append(self._compute_set(action, statement))
+            elif isinstance(action, Stream):
+                body.append(self._stream(action, statement))
+            elif isinstance(action, Repeat):
+                body += self._loop(action, statement)
+        return body
+
+    def _operation(self, placed: Placed | None, scope: str) -> list[Invocation]:
+        assert placed is not None
+        invocations = []
+        for move in placed.moves:
+            source, stand_in = move.variables
+            stand_in.name = self._variable_names.take(stand_in.name)
+            invocations.append(self._copy(move, scope, f"copy {source.name} to {stand_in.name}"))
+
+        emitted, result = placed.solution.emitted, placed.result
+        operands = [variable.name for variable in placed.variables]
+        words = emitted.words(operands, result and result.name, self._variable_names)
+        rename = partial(filled_in, words=words)
+        for name, choices in emitted.choices.items():
+            self.choices[self._choice_names.take(rename(name))] = choices
+        self.advice += emitted.advice
+        return [*invocations, self._invocation(placed, scope, rename)]
+
+    def _copy(self, placed: Placed, scope: str, name: str) -> Invocation:
+        self._size.checked(placed)
+        return self._invocation(placed, scope, lambda text: text.replace(STEP_NAME, name))
+
+    def _invocation(self, placed: Placed, scope: str, rename: Any) -> Invocation:
+        emitted, name = placed.solution.emitted, placed.problem.operation.name
+        variables = dict(zip(emitted.formals, placed.variables, strict=True))
+        if emitted.result and placed.result:
+            variables[emitted.result] = placed.result
+        invocation = Invocation(emitted.routine, placed.site, variables, scope, name, rename)
+        self.owners[invocation] = placed
+        return invocation
+
+    def _compute_set(self, step: ComputeSet, statement: Statement) -> Invocation:
+        """A user's compute set names the machine's own tiles, so it is lowered as it is."""
+        target, variables = (
+            self._program.target,
+            [each.variable for each, _ in step.tensor_fields()],
+        )
+        placements = {each: self._placer.placed_or_linear(each) for each in variables}
+        key = statement, *placements.values()
+        if key not in self._lowered:
+            self._lowered[key] = lower([step], target, lambda each: placements[each].on_machine)
+        machine = self._program.site(tuple(range(target.ipus)))
+        same = {variable: variable for variable in variables}
+        return Invocation(self._lowered[key], machine, same, statement.scope, "compute set")
+
+    def _stream(self, stream: Stream, statement: Statement) -> Invocation:
+        variable: Variable = stream.tensor.variable
+        placement = self._placer.placed_or_linear(variable)
+        site, name = placement.site, f"stream {variable.name}"
+        routine = lower_stream(
+            name, variable, self._placer.solver.target(site.ipus), placement.layout
+        )
+        same = {variable: variable}
+        return Invocation(routine, site, same, statement.scope, "stream", batches=stream.batches)
+
+    def _loop(self, loop: Repeat, statement: Statement) -> list[Invocation | Block]:
+        if loop.flag is None or not loop.count:
+            return [Block(loop.count, self.body(loop.body))]
+        # The flag is tested before the loop, and again at the end of each turn.
+        flag_chips = self._placer.of_operand(loop.flag, statement.chips).chips
+        chips = union(flag_chips, *(each.chips for each in statement.walk()))
+        test = self._placer.operation(Branching(), [loop.flag], chips)
+        before, after = (self._operation(test, statement.scope) for _ in range(2))
+        return [*before, Block(loop.count, [*self.body(loop.body), *after], loop.flag)]

@@ -1,0 +1,134 @@
+"""The scratch graph in which an operation emits its steps."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tileflow.compiler.problems import Problem
+from tileflow.errors import TileflowError
+from tileflow.graph.layouts import Layout, Placement
+from tileflow.graph.mappings import Variable
+from tileflow.graph.names import Names
+from tileflow.graph.operations import Operation
+from tileflow.graph.programs import Program
+from tileflow.graph.steps import ComputeSet, Copy
+from tileflow.graph.storage import Storage
+from tileflow.graph.tensors import Tensor, is_whole
+from tileflow.plan.initialised import Initialised
+from tileflow.plan.lowering import Routine, lower
+from tileflow.targets import Target
+
+# A draft serves many uses of an operation, so its variables' names have a blank, such as <<3>>,
+# that each use fills in: with an operand's name, or with the number that makes a name unique.
+_BLANK = re.compile(r"<<(\d+)>>")
+
+
+def filled_in(text: str, words: Sequence[str]) -> str:
+    def word(blank: re.Match[str]) -> str:
+        number = int(blank[1])
+        return words[number] if number < len(words) else ""
+
+    return _BLANK.sub(word, text)
+
+
+@dataclass(frozen=True, eq=False)
+class Emitted:
+    """What an operation emitted for one problem and choice."""
+
+    routine: Routine
+    formals: list[Variable]
+    result: Variable | None
+    own: list[Variable]  # all that it made, with the result
+    layouts: dict[Variable, Layout]  # of the formals and the result
+    choices: dict[str, dict[str, Any]]
+    advice: list[str]
+
+    def words(self, operands: Sequence[str], result: str | None, names: Names) -> list[str]:
+        """What fills the blanks in one use, given the names of its operands and its result."""
+        words = list(operands)
+        for variable in self.own:
+            wanted = filled_in(variable.name, words)
+            if variable is self.result and result and result.startswith(wanted):
+                words.append(result.removeprefix(wanted))
+            else:
+                words.append(names.take(wanted).removeprefix(wanted))
+        return words
+
+
+class Draft(Program):
+    """A graph of just one operation, on just its chips. Kernels called in it emit at once."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        target: Target,
+        settings: dict[str, Any],
+        emit_inner: Callable[["Draft", Operation, Sequence[Tensor]], Any],
+    ) -> None:
+        super().__init__(target, **settings)
+        self._emit_inner = emit_inner
+        self.formals = []
+        for formal in problem.formals:
+            variable = self.tensor("", formal.shape, formal.dtype).variable
+            if formal.layout is not None:
+                variable.placement = Placement(formal.layout, self.site(self.chips))
+            self.formals.append(variable)
+        self.operands = [
+            Tensor(self.formals[view.formal], view.shape, view.strides, view.offset)
+            for view in problem.views
+        ]
+
+    def apply(self, operation: Operation, *operands: Tensor) -> Any:
+        """Choose a spreading for an operation, and emit its steps here."""
+        for operand in operands:
+            self.variable_of(operand)
+        return self._emit_inner(self, operation, operands)
+
+    def map_like(self, tensor: Tensor, like: Tensor) -> None:
+        """Give each element the tile, and the order in memory, that it has in another tensor."""
+        variable = self.variable_of(tensor)
+        is_same_order = tensor.shape == like.shape and is_whole(tensor) and is_whole(like)
+        if is_same_order and variable.is_open and self.variable_of(like) is not variable:
+            variable.placement = Placement(like.variable.layout, self.site(self.chips))
+        else:
+            Storage.map_like(self, tensor, like)
+
+    def finish(self, operation: Operation, result: Any) -> Emitted:
+        """Lower the steps that were emitted. `result` is what `emit` returned."""
+        variable = self._result_variable(operation, result)
+        steps = [statement.action for statement in self.statements]
+        own = list(self.variables.values())[len(self.formals) :]
+        is_plain = all(isinstance(step, ComputeSet | Copy) for step in steps)
+        if not is_plain or any(each.values is not None for each in own):
+            raise TileflowError(f"{operation.name} may emit only tensors, compute sets and copies")
+        routine = lower(steps, self.target, lambda variable: variable.layout)  # type: ignore[arg-type]
+        for each in own:
+            if each in routine.storage and each is not variable:
+                assert each.placement is not None
+                Initialised(each, each.placement, False).follow(routine.uses.pop(each))
+        shared = [*self.formals, variable] if variable else self.formals
+        layouts = {each: each.layout for each in shared}
+        for each in self.variables.values():
+            each.graph, each.mapped = None, []  # so that the steps need not be kept
+        return Emitted(routine, self.formals, variable, own, layouts, self.choices, self.advice)
+
+    def _result_variable(self, operation: Operation, result: Any) -> Variable | None:
+        """The variable that holds the result in row-major order, which may take a copy."""
+        expected = operation.result(*self.operands)
+        if expected is None:
+            return None
+        described = tuple(expected.shape), expected.dtype
+        if not isinstance(result, Tensor) or (result.shape, result.dtype) != described:
+            raise TileflowError(
+                f"{operation.name} must emit a result of shape {list(expected.shape)} and type "
+                f"{expected.dtype}, not {result!r}"
+            )
+        if is_whole(result) and result.variable not in self.formals:
+            return result.variable
+        whole = self.clone(expected.name, result)
+        self.copy(result, whole, whole.name)
+        return whole.variable
+
+    def _take_name(self, name: str) -> str:
+        return f"{name}<<{len(self.variables)}>>"

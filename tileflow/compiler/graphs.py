@@ -1,0 +1,87 @@
+"""A program with its compiler, which places operations as soon as anyone asks about mappings."""
+
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tileflow.columns import ceil_div
+from tileflow.compiler.attempts import Attempt
+from tileflow.compiler.fitting import Compiler
+from tileflow.graph.labels import resolved
+from tileflow.graph.mappings import Variable
+from tileflow.graph.names import Names
+from tileflow.graph.programs import Program
+from tileflow.graph.tensors import Tensor
+
+SPENT_STATE_SHARE = 64  # earlier steps' vertex state is taken to fill one part in so many of a tile
+
+
+class CompiledProgram(Program):
+    _spent: frozenset[str] = frozenset()  # see `keep_only`
+
+    @cached_property
+    def _compiler(self) -> Compiler:
+        return Compiler(self)
+
+    def compile(self) -> Attempt:
+        """Place every operation, for good, and return the schedule. `plan` calls this."""
+        compiled = self._compiler.plan()
+        outputs = compiled.schedule.outputs
+        for name, output in outputs.items():
+            outputs[name] = replace(output, tensor=_detached(output.tensor))
+        return compiled
+
+    def settle(self, variable: Variable) -> None:
+        """Make a variable's mapping final, by placing operations up to the one that decides it."""
+        if variable.first_use is not None and not variable.mapped:
+            self._compiler.settle(variable.first_use + 1)
+        if variable.placement is None:
+            super().settle(variable)
+
+    # Operations need none of what follows. It serves planners that emit their own steps at once.
+
+    def keep_only(self, *tensors: Tensor) -> None:
+        """Tell `free_bytes` that of the tensors so far, later steps use only inputs and these."""
+        made = {name for name, variable in self.variables.items() if variable.values is None}
+        self._spent = frozenset(made - {self.variable_of(tensor).name for tensor in tensors})
+        for tensor in tensors:
+            if tensor.variable.first_use is None and tensor.variable.placement is None:
+                self.settle(tensor.variable)  # so that it is counted
+
+    def free_bytes(self, *tensors: Tensor) -> np.ndarray:
+        """Each tile's room if these tensors, every input, and all else mapped so far are live."""
+        given = {self.variable_of(tensor) for tensor in tensors}
+        self._compiler.settle(len(self.operations))
+        target, tiles = self.target, self.target.total_tiles
+        free = np.full(tiles, target.tile_memory - target.reserved_memory)
+        if self._spent:
+            free -= target.tile_memory // SPENT_STATE_SHARE
+        for variable in self.variables.values():
+            if variable in given or (variable.placement and variable.name not in self._spent):
+                free -= variable.layout.nbytes(tiles, variable.dtype.itemsize)
+            elif variable.values is not None:  # its place is still open, so take an even share
+                free -= ceil_div(variable.nbytes, tiles)
+        return free
+
+    def trial(self, *tensors: Tensor) -> tuple[Self, list[Tensor]]:
+        """A graph without steps, for planning alternatives, and these tensors as its inputs."""
+        self._compiler.settle(len(self.operations))
+        trial = type(self)(self.target, **self.settings)
+        trial.chips, trial.input_bytes, trial._spent = self.chips, self.input_bytes, self._spent
+        trial._names = Names(self.variables)
+        for name, variable in self.variables.items():
+            trial.variables[name] = twin = copy(variable)
+            twin.graph, twin.mapped, twin.first_use = trial, list(variable.mapped), None
+        twins = [replace(x, variable=trial.variables[self.variable_of(x).name]) for x in tensors]
+        for twin_tensor in twins:
+            twin_tensor.variable.values = ()
+        return trial, twins
+
+
+def _detached(tensor: Tensor) -> Tensor:
+    """An output that no longer refers to its graph, so that a plan holds only what it needs."""
+    variable = Variable(tensor.name, tensor.variable.shape, tensor.dtype)
+    return replace(tensor, variable=variable, coords=resolved(tensor.coords))

@@ -1,0 +1,225 @@
+"""Placing operations, one after another: where each runs, and where its tensors live.
+
+An operation runs on the chips that were in use where it was written. It sees the layouts that
+earlier operations have left, and chooses those of its result and of any operand that has none yet.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from tileflow.compiler import replicas
+from tileflow.compiler.builtins import Copying, MappingLike
+from tileflow.compiler.chooser import Budget
+from tileflow.compiler.drafts import filled_in
+from tileflow.compiler.problems import Problem, pose
+from tileflow.compiler.solver import Solution, Solver
+from tileflow.errors import TileflowError
+from tileflow.graph.layouts import Layout, Placement, Site
+from tileflow.graph.mappings import Variable
+from tileflow.graph.operations import Operation
+from tileflow.graph.programs import Program
+from tileflow.graph.statements import Application, MapLike, Statement
+from tileflow.graph.storage import Storage
+from tileflow.graph.tensors import Tensor, is_whole, tensor_of
+
+Chips = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """An operation that has its site and its steps."""
+
+    problem: Problem
+    solution: Solution
+    site: Site
+    variables: list[Variable]  # the program's, for each of the problem's formals
+    result: Variable | None = None
+    moves: Sequence["Placed"] = ()  # the copies that bring operands from other chips
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """An operation's operands as its site sees them."""
+
+    site: Site
+    operands: list[Tensor]
+    variables: list[Variable]  # the program's, for each operand
+
+
+@dataclass
+class Placer:
+    program: Program
+    solver: Solver
+    budget_of: Callable[[Problem], Budget]
+    may_copy_inputs: bool  # to every chip that needs them; this needs the whole program to be known
+    # The placements that are not final yet, since another attempt at a plan may choose others.
+    placements: dict[Variable, Placement] = field(default_factory=dict)
+    input_copies: dict[tuple[Variable, Chips], Variable] = field(default_factory=dict)
+
+    def placement(self, variable: Variable) -> Placement | None:
+        if variable.placement is None and variable.mapped:
+            Storage.settle(self.program, variable)
+        return variable.placement or self.placements.get(variable)
+
+    def placed_or_linear(self, variable: Variable, chips: Chips | None = None) -> Placement:
+        """A variable's placement. If it has none, it is now dealt linearly over these chips."""
+        if (placement := self.placement(variable)) is None:
+            site = self.program.site(chips or variable.chips)
+            placement = self.placements[variable] = self.solver.linear(variable, site)
+        return placement
+
+    def of_operand(self, tensor: Tensor, chips: Chips) -> Placement:
+        """The same, for a tensor in use on these chips. A slice does not decide for the whole."""
+        is_all = tensor.size == tensor.variable.size
+        return self.placed_or_linear(tensor.variable, chips if is_all else None)
+
+    def place(self, statement: Statement) -> Placed | None:
+        """Place a statement that may decide mappings. One with no steps gives None."""
+        action = statement.action
+        if isinstance(action, MapLike):
+            self._map_like(action, statement.chips)
+            return None
+        assert isinstance(action, Application)
+        result = action.result and action.result.variable
+        return self.operation(action.operation, list(action.operands), statement.chips, result)
+
+    def operation(
+        self,
+        operation: Operation,
+        operands: list[Tensor],
+        chips: Chips,
+        result: Variable | None = None,
+    ) -> Placed:
+        for operand in operands:
+            if not self._is_free(operand):
+                self.of_operand(operand, chips)
+        updated = (self.placement(operands[place].variable) for place in operation.updated)
+        chips = union(chips, *(placement.chips for placement in updated if placement))
+
+        if frame := self._replicated(operation, operands, chips):
+            return self._solve(operation, frame, result)
+        site, moves = self.program.site(chips), []
+        for place, operand in enumerate(operands):
+            placement = self.placement(operand.variable)
+            if placement and placement.seen_from(site) is None:
+                operands[place], move = self._stand_in(operand, placement, site)
+                moves.append(move)
+        placed = self._solve(operation, _plain_frame(site, operands), result)
+        if not moves:
+            return placed
+        return replace(placed, moves=[self.copy(*move, chips) for move in moves])
+
+    def copy(self, source: Tensor, destination: Tensor, chips: Chips) -> Placed:
+        """A copy runs on the chips that hold its two sides, whichever are in use."""
+        held_on = (self.of_operand(tensor, chips).chips for tensor in (source, destination))
+        return self.operation(Copying(), [source, destination], union(*held_on) or chips)
+
+    def _map_like(self, action: MapLike, chips: Chips) -> None:
+        tensor, like = action.tensor, action.like
+        placement = self.of_operand(like, chips)
+        if is_whole(tensor) and is_whole(like):
+            self.placements[tensor.variable] = placement
+            return
+        operation, operands, chips = MappingLike(), [tensor, like], placement.site.chips
+        frame = self._replicated(operation, operands, chips)
+        self._solve(operation, frame or _plain_frame(self.program.site(chips), operands), None)
+
+    def _is_free(self, operand: Tensor) -> bool:
+        """Whether the operation that uses it may choose its layout."""
+        is_all = operand.size == operand.variable.size
+        may_choose = self.program.settings["placement"] == "kernel" and is_all
+        return may_choose and self.placement(operand.variable) is None
+
+    def _solve(self, operation: Operation, frame: _Frame, result: Variable | None) -> Placed:
+        site = frame.site
+        layouts = [self._layout(variable, site) for variable in frame.variables]
+        problem = pose(operation, site.ipus, frame.operands, layouts)
+        variables = list(dict.fromkeys(frame.variables))
+        try:
+            solution = self.solver.solve(problem, self.budget_of(problem))
+        except TileflowError as error:
+            names = [variable.name for variable in variables]
+            error.args = filled_in(str(error), names), *error.args[1:]
+            raise
+
+        emitted = solution.emitted
+        pairs = [*zip(emitted.formals, variables, strict=True), (emitted.result, result)]
+        for own, variable in pairs:
+            if own and variable and self.placement(variable) is None:
+                self.placements[variable] = self.solver.placement(emitted.layouts[own], site)
+        return Placed(problem, solution, site, variables, result)
+
+    def _layout(self, variable: Variable, site: Site) -> Layout | None:
+        placement = self.placement(variable)
+        return placement and placement.seen_from(site)
+
+    def _stand_in(
+        self, operand: Tensor, placement: Placement, site: Site
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """A tensor on the site for an operand that lives elsewhere, and the copy that fills it."""
+        variable = operand.variable
+        name = f"{variable.name} (on IPU {', '.join(map(str, site.chips))})"
+        if operand.size < variable.size:
+            stand_in = tensor_of(Variable(name, operand.shape, variable.dtype, chips=site.chips))
+            return stand_in, (operand, stand_in)
+        moved = Variable(name, variable.shape, variable.dtype, chips=site.chips)
+        if len(placement.chips) == len(site.chips):  # each tile then has one other to send to
+            layout = placement.seen_from(self.program.site(placement.chips))
+            assert layout is not None
+            self.placements[moved] = self.solver.placement(layout, site)
+        return replace(operand, variable=moved), (tensor_of(variable), tensor_of(moved))
+
+    def _replicated(
+        self, operation: Operation, operands: list[Tensor], chips: Chips
+    ) -> _Frame | None:
+        """The first chip's view of an operation that every chip can do alike, if it is one."""
+        replication = operation.replication(len(chips), *operands) if len(chips) > 1 else None
+        if replication is None:
+            return None
+        site = Site(chips, self.program.target.tiles, is_replicated=True)
+        cut = [x for x, is_cut in zip(operands, replication.is_cut, strict=True) if is_cut]
+        whole = [x for x, is_cut in zip(operands, replication.is_cut, strict=True) if not is_cut]
+        placements = [placement for x in cut if (placement := self.placement(x.variable))]
+
+        is_data_parallel = self.program.settings["parallel"] == "data"
+        follows_replicas = any(placement.site == site for placement in placements)
+        if not (is_data_parallel or follows_replicas or replication.is_preferred):
+            return None
+        if not all(replicas.can_be_cut(operand, len(chips)) for operand in cut):
+            return None
+        if any(placement.seen_from(site) is None for placement in placements):
+            return None
+        if whole and not (is_data_parallel and self._can_copy(whole, cut, chips)):
+            return None
+
+        variables = [
+            operand.variable if is_cut else self._input_copy(operand.variable, chips)
+            for operand, is_cut in zip(operands, replication.is_cut, strict=True)
+        ]
+        return _Frame(
+            site, replicas.first_parts(operands, replication.is_cut, len(chips)), variables
+        )
+
+    def _can_copy(self, whole: list[Tensor], cut: list[Tensor], chips: Chips) -> bool:
+        """Whether each chip can have these operands from the start: they are constant inputs."""
+        for operand in whole:
+            variable = operand.variable
+            is_constant = variable.values is not None and not variable.is_written
+            is_also_cut = any(other.variable is variable for other in cut)
+            is_available = self._is_free(operand) or (variable, chips) in self.input_copies
+            if not is_constant or is_also_cut or not is_available:
+                return False
+        return self.may_copy_inputs
+
+    def _input_copy(self, variable: Variable, chips: Chips) -> Variable:
+        if (variable, chips) not in self.input_copies:
+            self.input_copies[variable, chips] = replicas.copy_for_each_chip(variable, chips)
+        return self.input_copies[variable, chips]
+
+
+def _plain_frame(site: Site, operands: list[Tensor]) -> _Frame:
+    return _Frame(site, operands, [operand.variable for operand in operands])
+
+
+def union(*chips: Chips) -> Chips:
+    return chips[0] if len(chips) == 1 else tuple(sorted(set().union(*chips)))

@@ -1,0 +1,136 @@
+"""What a program means: its outputs in float64, from the references of its operations."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tileflow.errors import TileflowError
+from tileflow.graph.mappings import Variable, batch_of
+from tileflow.graph.operations import Occasion
+from tileflow.graph.programs import Program
+from tileflow.graph.statements import Application, Repeat, Statement, Stream
+from tileflow.graph.steps import ComputeSet, Copy
+from tileflow.graph.tensors import Tensor
+from tileflow.numerics.workers import starting_workers
+
+
+def reference(program: Program) -> dict[str, np.ndarray]:
+    """Each output that has a float64 form: the one that it was given, or that of its operations."""
+    found = _given_forms(program)
+    unknown = _without_meaning(program)
+    wanted = {
+        name: tensor
+        for name, tensor in program.outputs.items()
+        if name not in found and tensor.variable not in unknown
+    }
+    if wanted:
+        interpreter = _Interpreter(program, unknown)
+        try:
+            interpreter.run(program.statements)
+            found |= {name: interpreter.array(tensor).copy() for name, tensor in wanted.items()}
+        except TileflowError:
+            if not found:
+                raise
+    if not found:
+        raise TileflowError("no output has a float64 form: give `errors` an array of your own")
+    return {name: found[name] for name in program.outputs if name in found}
+
+
+def _given_forms(program: Program) -> dict[str, np.ndarray]:
+    if not program.exact:
+        return {}
+    variables = program.variables.items()
+    inputs = {
+        name: np.asarray(x.values, np.float64) for name, x in variables if x.values is not None
+    }
+    return {name: np.asarray(exact(inputs), np.float64) for name, exact in program.exact.items()}
+
+
+def _without_meaning(program: Program) -> set[Variable]:
+    """The variables that depend on a user's compute set, whose meaning only its codelets know."""
+    statements = [each for statement in program.statements for each in statement.walk()]
+    unknown: set[Variable] = set()
+    count = -1
+    while count < len(unknown):  # a loop can carry a value back to an earlier statement
+        count = len(unknown)
+        for statement in statements:
+            if isinstance(statement.action, ComputeSet) or unknown & set(_reads(statement)):
+                unknown.update(_writes(statement))
+    return unknown
+
+
+def _reads(statement: Statement) -> list[Variable]:
+    action = statement.action
+    if isinstance(action, Application):
+        return [operand.variable for operand in action.operands]
+    if isinstance(action, Copy):
+        return [action.source.variable]
+    return [action.flag.variable] if isinstance(action, Repeat) and action.flag else []
+
+
+def _writes(statement: Statement) -> Iterator[Variable]:
+    for each in statement.walk():
+        action = each.action
+        if isinstance(action, Application):
+            yield from (action.operands[place].variable for place in action.operation.updated)
+            yield from [action.result.variable] if action.result else []
+        elif isinstance(action, Copy):
+            yield action.destination.variable
+        elif isinstance(action, Stream):
+            yield action.tensor.variable
+        elif isinstance(action, ComputeSet):
+            yield from (each.variable for each, is_written in action.tensor_fields() if is_written)
+
+
+class _Interpreter:
+    def __init__(self, program: Program, unknown: set[Variable]) -> None:
+        self._program, self._unknown = program, unknown
+        self._flat: dict[Variable, np.ndarray] = {}
+        self._iterations: Counter[Statement] = Counter()
+        self._workers = starting_workers(program.target.total_tiles, program.settings)
+
+    def array(self, tensor: Tensor) -> np.ndarray:
+        """A view of a tensor's values. Those that nothing has written are NaN."""
+        variable = tensor.variable
+        if variable not in self._flat:
+            values = np.full(variable.size, np.nan) if variable.values is None else variable.values
+            self._flat[variable] = np.array(values, np.float64).ravel()
+        flat = self._flat[variable]
+        strides = [stride * flat.itemsize for stride in tensor.strides]
+        return as_strided(flat[tensor.offset :], tensor.shape, strides)
+
+    def run(self, statements: list[Statement]) -> None:
+        for statement in statements:
+            if not self._unknown.issuperset(_writes(statement)):
+                self._execute(statement, self._iterations[statement])
+                self._iterations[statement] += 1
+
+    def _execute(self, statement: Statement, iteration: int) -> None:
+        action = statement.action
+        if isinstance(action, Application):
+            self._apply(action, iteration)
+        elif isinstance(action, Copy):
+            self.array(action.destination)[...] = self.array(action.source).copy()
+        elif isinstance(action, Stream):
+            self.array(action.tensor)[...] = batch_of(action.batches, iteration)
+        elif isinstance(action, Repeat):
+            for _ in range(action.count):
+                if action.flag and not self.array(action.flag).item():
+                    break
+                self.run(action.body)
+
+    def _apply(self, action: Application, iteration: int) -> None:
+        operation = action.operation
+        arrays = [self.array(operand) for operand in action.operands]
+        if operation.updated:  # an operation sees the values from before it, as a vertex does
+            arrays = [x if k in operation.updated else x.copy() for k, x in enumerate(arrays)]
+        occasion = Occasion(self._program, action.operands, action.result, iteration, self._workers)
+        try:
+            with np.errstate(all="ignore"):
+                result = operation.reference_on(occasion, *arrays)
+        except NotImplementedError:
+            raise TileflowError(f"the operation {operation.name} has no float64 form") from None
+        if action.result:
+            self.array(action.result)[...] = result

@@ -1,0 +1,95 @@
+"""The serial split: how many slices an operation's main step needs in order to fit.
+
+More slices need smaller landing buffers. But each slice has vertices of its own, whose state stays
+in memory, so beyond some count more slices need more memory again.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tileflow.columns import ceil_div
+from tileflow.errors import TileflowError
+from tileflow.graph.candidates import Candidates, Slicing
+from tileflow.targets import Target
+
+# Each slice is a step to plan, and each of its regions takes about 80 bytes of the host's memory.
+MAX_TILE_SLICES = 2**22
+MAX_REGIONS = 2**27
+TILE_REGIONS = 10  # what a tile adds to the plan of each step, in regions
+# An operation that will not fit anyway is planned more cheaply.
+MISFIT_SLICES = 256
+MISFIT_REGIONS = 2**22
+
+_UNSLICED = Slicing(grains=1, bytes_per_grain=0)
+
+
+def needed_bytes(candidates: Candidates, slices: Any) -> np.ndarray:
+    """The bytes that each candidate needs on its fullest tile, in so many slices."""
+    slicing = candidates.slicing or _UNSLICED
+    landing = slicing.bytes_per_grain * ceil_div(slicing.grains, slices)
+    in_main_step = candidates.main.temporary_bytes + landing
+    temporary = np.maximum(in_main_step, _most_in_other_steps(candidates))
+    needed = candidates.held_bytes + slicing.state_bytes * slices + temporary
+    return np.broadcast_to(np.ceil(needed), len(candidates))
+
+
+def least_bytes(candidates: Candidates) -> np.ndarray:
+    """The bytes that each candidate needs in the count of slices that needs the fewest."""
+    slicing = candidates.slicing or _UNSLICED
+    per_grain = np.maximum(slicing.bytes_per_grain, 1)
+    # Slices of this many grains balance the landing buffer against the state of all the slices.
+    balanced = np.sqrt(slicing.grains * slicing.state_bytes / per_grain)
+    # With this many, the main step needs no more than another step does.
+    enough = (_most_in_other_steps(candidates) - candidates.main.temporary_bytes) // per_grain
+    lengths = np.floor(balanced), np.ceil(balanced), enough, slicing.grains
+    return np.min([needed_bytes(candidates, _slices_of(slicing, n)) for n in lengths], axis=0)
+
+
+def fewest_slices(candidates: Candidates, budget: np.ndarray) -> np.ndarray:
+    """For each candidate, the fewest slices that fit a budget, which is at least its least."""
+    slicing = candidates.slicing or _UNSLICED
+    slices = np.broadcast_to(_slices_of(slicing, slicing.grains), len(candidates))
+    while True:
+        # More slices have more vertices, which leave less room. This soon settles.
+        room = budget - candidates.held_bytes - candidates.main.temporary_bytes
+        room = room - slicing.state_bytes * slices
+        length = np.where(
+            slicing.bytes_per_grain, room // np.maximum(slicing.bytes_per_grain, 1), np.inf
+        )
+        more = np.maximum(slices, _slices_of(slicing, length))
+        if (more == slices).all():
+            return slices
+        slices = more
+
+
+def slices_to_plan(target: Target, chosen: Candidates, slices: int, fits: bool) -> int:
+    """That count if it can be planned, or a smaller one where the plan will only be a refusal."""
+    if chosen.slicing is None:
+        return slices
+    regions = int(np.max(chosen.slicing.regions)) + TILE_REGIONS * target.total_tiles
+    if not fits:
+        affordable = min(slices, MISFIT_SLICES, MISFIT_REGIONS // regions)
+        slices = max(affordable, int(np.max(chosen.slicing.fewest)))
+    if slices > (most := max(512, MAX_TILE_SLICES // target.total_tiles)):
+        raise TileflowError(f"{slices:,} slices are past the limit of {most:,} on these tiles")
+    if slices > (most := max(1, MAX_REGIONS // regions)):
+        raise TileflowError(
+            f"{slices:,} slices of this product are past the limit of {most:,} that can be "
+            "planned; use a smaller product, or a larger target.tile_memory"
+        )
+    return slices
+
+
+def _slices_of(slicing: Slicing, length: Any) -> np.ndarray:
+    """The allowed count of slices that comes nearest to having at most so many grains each."""
+    slices = np.ceil(slicing.grains / np.clip(length, 1, np.maximum(slicing.grains, 1)))
+    most = slicing.grains if slicing.most is None else slicing.most
+    return np.maximum(np.minimum(slices, most), slicing.fewest).astype(np.int64)
+
+
+def _most_in_other_steps(candidates: Candidates) -> Any:
+    most = 0
+    for step in candidates.others:
+        most = np.maximum(most, np.where(step.count, step.temporary_bytes, 0))
+    return most

@@ -1,0 +1,175 @@
+"""From a problem and a budget to the steps of an operation. Nothing is worked out twice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tileflow.compiler.chooser import Budget, Pick, pick
+from tileflow.compiler.drafts import Draft, Emitted
+from tileflow.compiler.problems import Problem, pose
+from tileflow.errors import TileflowError
+from tileflow.graph.candidates import Candidates, Choice
+from tileflow.graph.layouts import Layout, Placement, Site
+from tileflow.graph.mappings import Variable
+from tileflow.graph.operations import Operation, Variant
+from tileflow.graph.tensors import Tensor
+from tileflow.plan.routines import routine_cycles, routine_peak_bytes
+from tileflow.targets import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    method: Problem  # the problem, with the variant that was chosen as its operation
+    pick: Pick | None  # or None if that has no candidates
+    emitted: Emitted
+    has_alternatives: bool = False  # variants or more candidates, which might need less memory
+
+
+@dataclass
+class Solver:
+    machine: Target
+    settings: dict[str, Any]
+    _targets: dict[int, Target] = field(default_factory=dict)
+    _candidates: dict[tuple[Problem, str], Candidates | None] = field(default_factory=dict)
+    _placements: dict[tuple[Layout, Site], Placement] = field(default_factory=dict)
+    _linear: dict[tuple[int, int, int], Layout] = field(default_factory=dict)
+    # Steps are large, so they are kept only while some attempt at a plan uses them.
+    _solutions: WeakValueDictionary[Any, Solution] = field(default_factory=WeakValueDictionary)
+    _emitted: WeakValueDictionary[Any, Emitted] = field(default_factory=WeakValueDictionary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A graph can be sent to another process, and what is remembered here stays behind."""
+        return Solver, (self.machine, self.settings)
+
+    def target(self, ipus: int) -> Target:
+        """So many chips, as a machine of their own."""
+        if ipus not in self._targets:
+            is_all = ipus == self.machine.ipus
+            self._targets[ipus] = self.machine if is_all else replace(self.machine, ipus=ipus)
+        return self._targets[ipus]
+
+    def placement(self, layout: Layout, site: Site) -> Placement:
+        """Equal placements are one object, which works out what is asked of it once."""
+        return self._placements.setdefault((layout, site), Placement(layout, site))
+
+    def linear(self, variable: Variable, site: Site) -> Placement:
+        key = variable.size, variable.dtype.itemsize, site.ipus * site.tiles
+        if key not in self._linear:
+            self._linear[key] = Layout.linear(*key)
+        return self.placement(self._linear[key], site)
+
+    def forget_candidates(self) -> None:
+        self._candidates.clear()
+        self._solutions.clear()
+
+    def room(self, problem: Problem) -> float:
+        """The bytes that a tile has beside its share of the operands, if nothing else is live."""
+        target = self.target(problem.ipus)
+        share = problem.operand_bytes / target.total_tiles
+        return target.tile_memory - target.reserved_memory - share
+
+    def solve(self, problem: Problem, budget: Budget) -> Solution:
+        if (solution := self._solutions.get((problem, budget))) is None:
+            solution = self._solutions[problem, budget] = self._solve(problem, budget)
+        return solution
+
+    def _solve(self, problem: Problem, budget: Budget) -> Solution:
+        variants = self._variants(problem)
+        if len(variants) > 1:
+            return replace(self._best_variant(problem, variants, budget), has_alternatives=True)
+        return self._solve_method(replace(problem, operation=variants[0].operation), budget)
+
+    def slice_again(self, solution: Solution, budget: Budget) -> Solution:
+        """The same spreading, with the same layouts, in the slices that another budget needs."""
+        if solution.pick is None:
+            return solution
+        if (again := self._solutions.get((solution, budget))) is None:
+            method = solution.method
+            chosen = pick(solution.pick.candidate, self.target(method.ipus), budget)
+            again = Solution(method, chosen, self._emit(method, chosen))
+            self._solutions[solution, budget] = again
+        return again
+
+    def _variants(self, problem: Problem) -> Sequence[Variant]:
+        draft = self._draft(problem)
+        return problem.operation.variants(draft, *draft.operands)
+
+    def _solve_method(self, method: Problem, budget: Budget) -> Solution:
+        chosen = self._pick(method, budget)
+        has_more = type(method.operation).more_candidates is not Operation.more_candidates
+        return Solution(method, chosen, self._emit(method, chosen), has_more)
+
+    def _best_variant(
+        self, problem: Problem, variants: Sequence[Variant], budget: Budget
+    ) -> Solution:
+        """Plan the variants in full, the most promising first, and keep the best."""
+        best, best_rank = None, (np.inf, np.inf)
+        refusals: dict[int, TileflowError] = {}
+        for number, variant in sorted(enumerate(variants), key=lambda each: each[1].least_cycles):
+            if best_rank <= (0, variant.least_cycles):
+                break
+            try:
+                solution = self._solve_method(replace(problem, operation=variant.operation), budget)
+            except TileflowError as refusal:  # as of a pinned partition that this one cannot have
+                refusals[number] = refusal
+                continue
+            if (rank := self._rank(solution, budget)) < best_rank:
+                best, best_rank = solution, rank
+        if best is None:
+            raise refusals[min(refusals)]
+        return best
+
+    def _rank(self, solution: Solution, budget: Budget) -> tuple[float, float]:
+        """A sort key for variants: the bytes that count against one, and then its cycles."""
+        routine, ipus = solution.emitted.routine, solution.method.ipus
+        over_capacity = routine_peak_bytes(routine) - self.machine.tile_memory
+        against = solution.pick.rank(budget)[0] if solution.pick else 0
+        site = Site(tuple(range(ipus)), self.machine.tiles)
+        return max(over_capacity, against), routine_cycles(routine, site, self.machine)
+
+    def _pick(self, method: Problem, budget: Budget) -> Pick | None:
+        target, candidates = self.target(method.ipus), self._offered(method, "candidates")
+        if candidates is None:
+            return None
+        best = pick(candidates, target, budget)
+        if not (best.excess or budget.is_frugal):
+            return best
+        more = self._offered(method, "more_candidates")
+        picks = [best] if more is None else [best, pick(more, target, budget)]
+        return min(picks, key=lambda each: each.rank(budget))
+
+    def _offered(self, method: Problem, kind: str) -> Candidates | None:
+        if (method, kind) not in self._candidates:
+            draft = self._draft(method)
+            self._candidates[method, kind] = getattr(method.operation, kind)(draft, *draft.operands)
+        return self._candidates[method, kind]
+
+    def _choice(self, method: Problem, chosen: Pick | None) -> Choice:
+        return chosen.choice(self.target(method.ipus)) if chosen else Choice()
+
+    def _emit(self, method: Problem, chosen: Pick | None) -> Emitted:
+        choice = self._choice(method, chosen)
+        key = method, repr(choice)
+        if (emitted := self._emitted.get(key)) is None:
+            draft = self._draft(method)
+            result = method.operation.emit(draft, choice, *draft.operands)
+            emitted = self._emitted[key] = draft.finish(method.operation, result)
+        return emitted
+
+    def _emit_inner(self, draft: Draft, operation: Operation, operands: Sequence[Tensor]) -> Any:
+        """Emit an operation that another one calls. It is chosen as if nothing else were live."""
+        layouts = [None if draft.may_place(each) else each.variable.layout for each in operands]
+        problem = pose(operation, draft.target.ipus, operands, layouts)
+        budget, variants = Budget(self.room(problem)), self._variants(problem)
+        if len(variants) > 1:
+            method = self._best_variant(problem, variants, budget).method
+        else:
+            method = replace(problem, operation=variants[0].operation)
+        choice = self._choice(method, self._pick(method, budget))
+        return method.operation.emit(draft, choice, *operands)
+
+    def _draft(self, problem: Problem) -> Draft:
+        return Draft(problem, self.target(problem.ipus), self.settings, self._emit_inner)

@@ -1,0 +1,110 @@
+"""How an operation offers its spreadings to the chooser, and what it is told in return.
+
+A *spreading* is one way to cut an operation's work among the tiles. An operation describes all
+that it can emit at once, as columns with a row for each. Wherever a field takes a column, one
+number can stand for all the rows. Bytes and cycles are those of the fullest tile.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tileflow.columns import split_bounds
+
+Column = Any  # an array with an entry for each candidate, or one number for all
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What one superstep asks of a tile. The chooser prices that as the plan would."""
+
+    compute_cycles: Column = 0  # of its vertices
+    received_bytes: Column = 0  # through the exchange
+    paired_bytes: Column = 0  # the part of those that its neighbour receives too
+    messages: Column = 0  # in which they come
+    copied_bytes: Column = 0  # within the tile
+    temporary_bytes: Column = 0  # that it holds only during this step
+    count: Column = 1  # how often the step runs, which is 0 where a candidate has no such step
+
+
+@dataclass(frozen=True)
+class Slicing:
+    """How an operation's main step can be cut into slices that run in turn, to need less memory.
+
+    The slices share the main step's cycles and bytes, and each has its count of messages.
+    """
+
+    grains: Column  # the pieces of work that cannot be cut further
+    bytes_per_grain: Column  # the temporary bytes that a slice needs for each of its grains
+    state_bytes: Column = 0  # that each slice's vertices take, for the whole program
+    cycles_per_slice: Column = 0  # the compute that every slice repeats
+    received_per_slice: Column = 0  # the bytes that every slice receives again
+    fewest: Column = 1  # slices, as the codelet's limits or the user demand
+    most: Column = None  # slices; by default, one for each grain
+    regions: Column = 0  # in a slice, over all the tiles, which is what it costs to plan one
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """An operation's spreadings, each with an estimate of its time and its memory.
+
+    Of candidates that are equally good, the chooser takes the first.
+    """
+
+    options: Mapping[str, Column]  # what tells them apart; `emit` is given the chosen row
+    main: Estimate  # the step that does the work
+    # Held throughout: results and tables, and whatever exceeds an even share of the operands.
+    held_bytes: Column = 0
+    slicing: Slicing | None = None
+    others: Sequence[Estimate] = ()  # the steps before and after the main one
+    within_limits: Column = True  # one that is not is taken only if none is
+
+    def __len__(self) -> int:
+        return len(next(iter(self.options.values())))
+
+    def only(self, row: int) -> "Candidates":
+        """Just one of the candidates."""
+        candidate: Candidates = _one_row(self, row)
+        return candidate
+
+
+def _one_row(value: Any, row: int) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        names = [each.name for each in fields(value)]
+        return replace(value, **{name: _one_row(getattr(value, name), row) for name in names})
+    if isinstance(value, Mapping):
+        return {name: _one_row(column, row) for name, column in value.items()}
+    if isinstance(value, Sequence) and all(isinstance(each, Estimate) for each in value):
+        return [_one_row(each, row) for each in value]
+    return np.asarray(value)[row : row + 1] if np.ndim(value) else value
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One of the steps that a serial split makes."""
+
+    name: str  # for its compute set
+    is_first: bool
+    start: np.ndarray  # its first grain, for each of the counts of grains that were cut
+    stop: np.ndarray
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The spreading that the chooser picked. `choice[name]` is its entry in `options`."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    slices: int = 1
+    fits: bool = True  # by estimate; if not, the plan will most likely be a refusal
+
+    def __getitem__(self, name: str) -> Any:
+        return self.options[name]
+
+    def split(self, name: str, grains: Any) -> Iterator[Slice]:
+        """Cut a count of grains, or an array of counts, evenly among the slices of a step."""
+        bounds = split_bounds(grains, self.slices)
+        for k in range(self.slices):
+            numbered = name if self.slices == 1 else f"{name} slice {k}"
+            yield Slice(numbered, k == 0, bounds[..., k], bounds[..., k + 1])

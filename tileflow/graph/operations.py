@@ -1,0 +1,109 @@
+"""Operations: what a kernel records in a graph, to be spread over the tiles when it is planned."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tileflow.graph.candidates import Candidates, Choice
+
+
+@dataclass(frozen=True)
+class Result:
+    """The tensor that an operation makes."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+
+
+@dataclass(frozen=True)
+class Replication:
+    """How an operation falls into equal parts that each chip can do alone.
+
+    Each chip then makes its own part of the result's first axis.
+    """
+
+    # For each operand: whether its first axis is cut likewise, or else every chip needs all of it.
+    is_cut: tuple[bool, ...]
+    # Whether that is the best use of several chips even when the graph is not data-parallel.
+    is_preferred: bool = False
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One of several methods for an operation, which differ too much to compare by estimate."""
+
+    operation: "Operation"
+    least_cycles: float = 0  # a lower bound, which spares planning it if another is faster
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """One run of an operation, for a reference whose value depends on more than its operands."""
+
+    graph: Any
+    operands: Sequence[Any]  # as tensors
+    result: Any  # as a tensor, or None
+    iteration: int  # how often this operation has run before
+    workers: np.ndarray  # [tile, worker], as the references before this one have left them
+
+
+class Operation:
+    """The base of every operation. Subclass it as a frozen dataclass, and give it to `graph.apply`.
+
+    The fields are the operation's options. Equal operations on equal layouts are planned once, so
+    the fields must be hashable, and the methods must depend on nothing but their arguments.
+
+    The methods that take a `graph` get a scratch one, whose target is just the chips that the
+    operation runs on, and operands that belong to it. An operand for which `graph.may_place` is
+    true has no mapping yet, and `emit` may give it one.
+    """
+
+    @property
+    def name(self) -> str:
+        """The operation's label in the profile. By default it is the class's name, in words."""
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(self).__name__).lower()
+
+    @property
+    def updated(self) -> Sequence[int]:
+        """The places among the operands of those that it changes in place."""
+        return ()
+
+    def result(self, *operands: Any) -> Result | None:
+        """The tensor that it makes, or None if it only changes operands."""
+        return None
+
+    def reference(self, *arrays: np.ndarray) -> Any:
+        """What it means, in float64. It returns its result, and changes the `updated` in place."""
+        raise NotImplementedError
+
+    def reference_on(self, occasion: Occasion, *arrays: np.ndarray) -> Any:
+        """The same, for the few operations, such as dropout, that need to know the occasion."""
+        return self.reference(*arrays)
+
+    def candidates(self, graph: Any, *operands: Any) -> Candidates | None:
+        """The spreadings to choose among, or None if there is only one."""
+        return None
+
+    def more_candidates(self, graph: Any, *operands: Any) -> Candidates | None:
+        """Further spreadings, which are worth estimating only if none of the others fits."""
+        return None
+
+    def variants(self, graph: Any, *operands: Any) -> Sequence[Variant]:
+        """The methods to choose among. Each is planned in full, unless its bound rules it out."""
+        return [Variant(self)]
+
+    def replication(self, chips: int, *operands: Any) -> Replication | None:
+        """How so many chips could each do an equal part alone, or None if they cannot.
+
+        The operation is then planned for one chip, on the first part of each operand that is cut.
+        """
+        return None
+
+    def emit(self, graph: Any, choice: Choice, *operands: Any) -> Any:
+        """Add the steps of the chosen spreading, and return the result. It may call kernels."""
+        raise NotImplementedError

@@ -1,0 +1,55 @@
+"""A program as it was written: a tree of statements, in which nothing is placed yet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tileflow.graph.operations import Operation
+from tileflow.graph.steps import ComputeSet, Copy
+from tileflow.graph.tensors import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Application:
+    """An operation on some tensors."""
+
+    operation: Operation
+    operands: tuple[Tensor, ...]
+    result: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
+class MapLike:
+    """A whole tensor takes the mapping that another has at this point."""
+
+    tensor: Tensor
+    like: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """The host writes the next of its batches to a tensor."""
+
+    tensor: Tensor
+    batches: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    count: int  # of turns, which for a conditional loop is its limit
+    body: list["Statement"]
+    flag: Tensor | None = None  # a conditional loop goes on while this is not zero
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    action: Application | MapLike | ComputeSet | Copy | Stream | Repeat
+    scope: str
+    chips: tuple[int, ...]  # that were in use where it was written
+
+    def walk(self) -> Iterator["Statement"]:
+        """This statement, and if it is a loop, all that it contains."""
+        yield self
+        if isinstance(self.action, Repeat):
+            for statement in self.action.body:
+                yield from statement.walk()

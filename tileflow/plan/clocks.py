@@ -1,0 +1,87 @@
+"""When chips wait for one another.
+
+Each chip keeps its own clock. It goes from step to step at its own pace, until a step passes data
+between chips: those chips begin that step together, when the last of them is ready.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tileflow.plan.loops import Loop
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Arrays [step, chip] that describe one run of each step."""
+
+    length: np.ndarray  # in cycles
+    is_linked: np.ndarray  # whether the chip begins it together with the other linked chips
+
+
+def waits(order: Loop, timing: Timing) -> np.ndarray:
+    """The cycles [step, chip] that chips spend waiting to begin each step, over all its runs."""
+    waited = np.zeros_like(timing.length)
+    if timing.is_linked.any():
+        clock = np.zeros(timing.length.shape[1], np.int64)
+        for step, cycles in _run_loop(order, timing, clock).items():
+            waited[step] = cycles
+    return waited
+
+
+Waits = dict[int, np.ndarray]  # by step
+
+
+def _run_turn(loop: Loop, timing: Timing, clock: np.ndarray) -> Waits:
+    """Advance the clocks through a loop's body once."""
+    waited: Waits = {}
+    for item in loop.body:
+        if isinstance(item, Loop):
+            _add(waited, _run_loop(item, timing, clock))
+            continue
+        is_linked = timing.is_linked[item]
+        if is_linked.any():
+            delay = (clock[is_linked].max() - clock) * is_linked
+            _add(waited, {item: delay})
+            clock += delay
+        clock += timing.length[item]
+    return waited
+
+
+def _run_loop(loop: Loop, timing: Timing, clock: np.ndarray) -> Waits:
+    """Advance the clocks through all of a loop's turns, most of which need not be followed.
+
+    The waits of a turn say how far apart the chips were wherever they met. So once a turn has the
+    same waits as an earlier one, the turns between them repeat for ever.
+    """
+    waited: Waits = {}
+    seen: dict[bytes, _Moment] = {}
+    turn = 0
+    while turn < loop.count:
+        in_this_turn = _run_turn(loop, timing, clock)
+        _add(waited, in_this_turn)
+        turn += 1
+        pattern = b"".join(delay.tobytes() for delay in in_this_turn.values())
+        if earlier := seen.get(pattern):
+            period = turn - earlier.turn
+            periods = (loop.count - turn) // period
+            turn += periods * period
+            clock += periods * (clock - earlier.clock)
+            _add(waited, {k: periods * (waited[k] - earlier.waited[k]) for k in waited})
+            seen.clear()
+        seen[pattern] = _Moment(turn, clock.copy(), dict(waited))
+    return waited
+
+
+@dataclass(frozen=True)
+class _Moment:
+    """The state at the end of a turn."""
+
+    turn: int
+    clock: np.ndarray
+    waited: Waits
+
+
+def _add(waited: Waits, more: Waits) -> None:
+    for step, cycles in more.items():
+        waited[step] = waited.get(step, 0) + cycles

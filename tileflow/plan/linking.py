@@ -1,0 +1,229 @@
+"""From routines to a schedule: put their steps in order, and find how long each tensor lives.
+
+A tensor lives from its first write to its last use. Inputs live from the start, outputs and
+resident tensors to the end, and whatever a loop needs again lives through that loop.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tileflow.errors import TileflowError
+from tileflow.graph.layouts import Placement, Site
+from tileflow.graph.mappings import Variable
+from tileflow.graph.tensors import Tensor, one_region
+from tileflow.plan.initialised import Initialised, Read
+from tileflow.plan.loops import Condition, Loop
+from tileflow.plan.lowering import Routine
+from tileflow.plan.schedules import Allocation, Input, Output, Schedule, Step
+from tileflow.plan.supersteps import Buffer, Superstep
+from tileflow.targets import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Invocation:
+    """One use of a routine in a program."""
+
+    routine: Routine
+    site: Site
+    # The program's variable for each of the routine's that stands for one. The rest are temporary.
+    variables: Mapping[Variable, Variable]
+    scope: str
+    operation: str
+    rename: Callable[[str], str] = str  # fills in the names that differ from use to use
+    batches: Any = None  # of a stream
+
+
+@dataclass(frozen=True)
+class Block:
+    """A loop of invocations and inner loops. The whole program is a block of one turn."""
+
+    count: int
+    body: Sequence["Invocation | Block"]
+    flag: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input of the program, and the variable that is loaded from it."""
+
+    given: Variable
+    loaded: Variable  # the same, or one with a copy for each replica
+
+
+@dataclass
+class Linker:
+    """Give it the inputs, then the program, then the outputs, and take the `schedule`."""
+
+    target: Target
+    settings: dict[str, Any]
+    placement_of: Callable[[Variable], Placement]
+    owners: list[Invocation] = field(default_factory=list)  # of each step
+
+    def __post_init__(self) -> None:
+        self._steps: list[Step] = []
+        self._allocations: list[Allocation] = []
+        self._storage: dict[Variable, Allocation] = {}
+        self._initialised: dict[Variable, Initialised] = {}
+        self._streams: dict[str, int] = {}
+        # Variables that have no value unless a conditional loop takes a turn, with its condition.
+        self._unsure: dict[Variable, Condition] = {}
+
+    def link(
+        self, sources: Sequence[Source], program: Block, outputs: Mapping[str, Tensor]
+    ) -> Schedule:
+        inputs = [self._input(source) for source in sources]
+        order = self._loop(program)
+        if not self._steps:
+            order.body.append(self._idle_step())
+        kept = {name: self._output(name, tensor) for name, tensor in outputs.items()}
+        for source in sources:
+            if source.given.is_resident:
+                self._storage[source.loaded].last = len(self._steps) - 1
+        return Schedule(
+            target=self.target,
+            settings=dict(self.settings),
+            allocations=self._allocations,
+            steps=self._steps,
+            order=order,
+            inputs=inputs,
+            outputs=kept,
+            streams=self._streams,
+        )
+
+    def _input(self, source: Source) -> Input:
+        given, loaded = source.given, source.loaded
+        self._initialised[loaded] = Initialised(loaded, self.placement_of(loaded), True)
+        return Input(self._tensor(loaded, 0), given.name, given.shape, given.values)
+
+    def _output(self, name: str, tensor: Tensor) -> Output:
+        variable = tensor.variable
+        if not self._state(variable).is_complete:
+            pieces = self.placement_of(variable).on_machine.find(one_region(tensor).index)
+            self._state(variable).follow([Read(pieces.at_b, lambda piece: f"the output {name!r}")])
+        self._note_read(variable)
+        end = len(self._steps) - 1
+        allocation = self._tensor(variable, end)
+        allocation.last, allocation.kept = end, True
+        return Output(allocation, tensor)
+
+    def _loop(self, block: Block) -> Loop:
+        """Link a loop's body once. What is safe to read the first time is safe every time."""
+        begin, earlier = len(self._steps), len(self._allocations)
+        body: list[int | Loop] = []
+        if block.flag is not None:
+            complete = {each for each, state in self._initialised.items() if state.is_complete}
+        for item in block.body if block.count else []:
+            if isinstance(item, Invocation):
+                body += self._invoke(item)
+            elif (inner := self._loop(item)).body:
+                body.append(inner)
+        if block.count > 1:
+            self._keep_through_loop(begin, earlier)
+        if block.flag is None:
+            return Loop(block.count, body)
+        condition = self._condition(block.flag)
+        self._unsure |= dict.fromkeys(self._initialised.keys() - complete, condition)
+        return Loop(block.count, body, condition)
+
+    def _condition(self, flag: Tensor) -> Condition:
+        layout = self.placement_of(flag.variable).on_machine
+        piece = layout.find(one_region(flag).index)
+        tile, address = int(layout.tile[piece.b[0]]), int(piece.at_b.offset[0])
+        return Condition(self._storage[flag.variable].number, tile, address)
+
+    def _keep_through_loop(self, begin: int, earlier: int) -> None:
+        """What a turn found when it began, the next turn needs again."""
+        end = len(self._steps) - 1
+        for step in self._steps[begin:]:
+            for allocation in step.allocations:
+                if allocation.number < earlier:
+                    allocation.last, allocation.kept = end, True
+
+    def _invoke(self, invocation: Invocation) -> range:
+        """Add a routine's steps, and return their numbers."""
+        routine, begin = invocation.routine, len(self._steps)
+        shared = {}
+        for own, variable in invocation.variables.items():
+            if own in routine.storage:
+                shared[routine.storage[own]] = variable
+                self._follow(invocation, own, variable)
+
+        allocations = []
+        for buffer in routine.buffers:
+            if buffer in shared:
+                allocation = self._tensor(shared[buffer], begin + buffer.first)
+            else:
+                allocation = self._temporary(invocation, buffer, begin + buffer.first)
+            allocation.last, allocation.kept = begin + buffer.last, False
+            allocations.append(allocation)
+
+        if invocation.batches is not None:
+            self._streams[allocations[0].name] = begin
+        for superstep in routine.steps:
+            step = Step(
+                superstep=superstep,
+                site=invocation.site,
+                allocations=allocations,
+                name=invocation.rename(superstep.name),
+                scope=invocation.scope,
+                operation=invocation.operation,
+                batches=invocation.batches,
+            )
+            self._steps.append(step)
+            self.owners.append(invocation)
+        return range(begin, len(self._steps))
+
+    def _follow(self, invocation: Invocation, own: Variable, variable: Variable) -> None:
+        """Check what a routine reads of one of the program's variables, and note what it writes."""
+        uses = invocation.routine.uses[own]
+        if uses and isinstance(uses[0], Read):
+            self._note_read(variable)
+        try:
+            self._state(variable).follow(uses, invocation.site.replicas)
+        except TileflowError as error:
+            raise TileflowError(invocation.rename(str(error))) from None
+
+    def _note_read(self, variable: Variable) -> None:
+        if condition := self._unsure.pop(variable, None):
+            condition.results.append(variable.name)
+
+    def _state(self, variable: Variable) -> Initialised:
+        if variable not in self._initialised:
+            self._initialised[variable] = Initialised(variable, self.placement_of(variable), False)
+        return self._initialised[variable]
+
+    def _tensor(self, variable: Variable, step: int) -> Allocation:
+        """A variable's allocation, which begins in this step if it has not begun before."""
+        if variable not in self._storage:
+            placement = self.placement_of(variable)
+            site, dtype = placement.site, variable.dtype
+            nbytes = placement.layout.nbytes(site.ipus * site.tiles, dtype.itemsize)
+            allocation = self._allocate(variable.name, dtype, nbytes, site, step)
+            allocation.is_tensor, allocation.placement = True, placement
+            allocation.host_bytes = variable.nbytes
+            self._storage[variable] = allocation
+        return self._storage[variable]
+
+    def _temporary(self, invocation: Invocation, buffer: Buffer, step: int) -> Allocation:
+        name, site = invocation.rename(buffer.name), invocation.site
+        allocation = self._allocate(name, buffer.dtype, buffer.nbytes, site, step)
+        allocation.is_tensor = buffer.layout is not None
+        if buffer.bounds is not None:
+            allocation.host_bytes = int(buffer.bounds[-1]) * buffer.dtype.itemsize * site.replicas
+        return allocation
+
+    def _allocate(
+        self, name: str, dtype: np.dtype, nbytes: np.ndarray, site: Site, step: int
+    ) -> Allocation:
+        allocation = Allocation(len(self._allocations), name, dtype, nbytes, site, step, step)
+        self._allocations.append(allocation)
+        return allocation
+
+    def _idle_step(self) -> int:
+        """A program without steps gets an empty one, since a profile needs some."""
+        machine = Site(tuple(range(self.target.ipus)), self.target.tiles)
+        idle = Routine(self.target, [Superstep("idle", self.target)])
+        return self._invoke(Invocation(idle, machine, {}, "", "idle"))[0]

@@ -1,0 +1,89 @@
+"""The order in which a schedule's steps run: a tree of loops."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The flag that a conditional loop reads before each turn."""
+
+    allocation: int  # that holds it
+    tile: int
+    address: int
+    # Tensors that only the loop writes, and that are read after it. They need at least one turn.
+    results: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Question:
+    """Whether a conditional loop takes this turn, which only the values of a run can answer."""
+
+    condition: Condition
+    turn: int
+
+
+@dataclass(frozen=True)
+class Loop:
+    count: int  # of turns, which for a conditional loop is its limit
+    body: list["int | Loop"]  # steps, by number, and inner loops
+    condition: Condition | None = None
+
+    @cached_property
+    def is_fixed(self) -> bool:
+        """Whether its course is known before it runs."""
+        inner = (item for item in self.body if isinstance(item, Loop))
+        return self.condition is None and all(loop.is_fixed for loop in inner)
+
+    def counts(self, steps: int) -> np.ndarray:
+        """How often each step runs, if every loop takes all its turns."""
+        counts = np.zeros(steps, np.int64)
+        self._add_counts(counts, 1)
+        return counts
+
+    def _add_counts(self, counts: np.ndarray, entries: int) -> None:
+        for item in self.body:
+            if isinstance(item, Loop):
+                item._add_counts(counts, entries * self.count)
+            else:
+                counts[item] += entries * self.count
+
+    def course(self, answers: list[bool]) -> Iterator[int | Question]:
+        """The steps in the order in which they run.
+
+        `answers` has those of the conditions so far. Where they run out, this yields a Question,
+        and the caller appends its answer before it asks for more.
+        """
+        asked = 0
+
+        def walk(loop: Loop) -> Iterator[int | Question]:
+            nonlocal asked
+            for turn in range(loop.count if loop.body else 0):
+                if loop.condition:
+                    if asked == len(answers):
+                        yield Question(loop.condition, turn)
+                    asked += 1
+                    if not answers[asked - 1]:
+                        return
+                for item in loop.body:
+                    yield from walk(item) if isinstance(item, Loop) else (item,)
+
+        return walk(self)
+
+    def as_run(self, answers: Iterator[bool]) -> "Loop":
+        """The loop as a run with these answers took it, with no conditions left."""
+        if self.is_fixed:
+            return self
+        turns: list[Loop] = []
+        for _ in range(self.count):
+            if self.condition and not next(answers):
+                break
+            body = [item.as_run(answers) if isinstance(item, Loop) else item for item in self.body]
+            if turns and turns[-1].body == body:
+                turns[-1] = replace(turns[-1], count=turns[-1].count + 1)
+            else:
+                turns.append(Loop(1, body))
+        return Loop(1, [*turns])

@@ -1,0 +1,29 @@
+"""The time and the memory of one routine by itself, for comparing it with its alternatives."""
+
+import numpy as np
+
+from tileflow.graph.layouts import Site
+from tileflow.plan.compute import compute_load
+from tileflow.plan.lowering import Routine
+from tileflow.plan.memory import scratch_bytes, state_bytes, table_bytes
+from tileflow.plan.prices import movement
+from tileflow.targets import Target
+
+
+def routine_cycles(routine: Routine, site: Site, machine: Target) -> int:
+    """The time that it takes if each step waits for the slowest chip."""
+    lengths = (movement(step, site, machine).length(compute_load(step)) for step in routine.steps)
+    return sum(int(length.max()) for length in lengths)
+
+
+def routine_peak_bytes(routine: Routine) -> int:
+    """The memory of the fullest tile, in a program that has nothing else."""
+    if not routine.steps:
+        return 0
+    live = np.zeros((len(routine.steps), routine.target.total_tiles), np.int64)
+    for buffer in routine.buffers:
+        live[buffer.first : buffer.last + 1] += buffer.nbytes
+    for index, step in enumerate(routine.steps):
+        live[index] += sum(nbytes for _, nbytes in scratch_bytes(step))
+    always = table_bytes(routine.steps) + sum(map(state_bytes, routine.steps))
+    return int((live + always).max()) + routine.target.reserved_memory

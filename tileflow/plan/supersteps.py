@@ -1,0 +1,120 @@
+"""Supersteps as plain data: each is an exchange, followed by calls of codelets.
+
+All that is here is in the tile numbers of a site, and knows nothing of where in a program it runs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tileflow.graph.boxes import Boxes
+from tileflow.graph.codelets import Codelet, Cost
+from tileflow.graph.layouts import Layout
+from tileflow.targets import Target
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A flat array spread over the tiles: a variable's storage, or a field's landing buffer."""
+
+    key: int  # its place among its routine's buffers
+    name: str
+    dtype: np.dtype
+    nbytes: np.ndarray  # [tiles]: what it takes on the emulated machine
+    # [tiles + 1]: the address at which each tile's part begins. A landing buffer that is only read
+    # has no addresses: each task lays out one copy of every region that its tiles want.
+    bounds: np.ndarray | None
+    layout: Layout | None = None  # of a variable's storage
+    first: int = 0  # the first of its routine's supersteps that uses it
+    last: int = 0
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Regions brought from one buffer to another. Each is described once, whoever receives it."""
+
+    source: Buffer
+    destination: Buffer
+    # The pieces of the regions, in order of region. Those of one region and origin are a message.
+    region: np.ndarray
+    origin: np.ndarray  # which contiguous part of the source it is cut from
+    sender: np.ndarray
+    read: Boxes
+    write: Boxes  # relative to its region's start, if the destination has no addresses
+    # The deliveries, each distinct, in order of receiver and then of region.
+    receiver: np.ndarray
+    wanted: np.ndarray  # which region
+    in_place: np.ndarray  # the tile can use the region where it is, so this one costs nothing
+
+    @property
+    def regions(self) -> int:
+        return int(self.wanted.max(initial=-1)) + 1
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Where a field's regions lie when the codelet is called."""
+
+    buffer: Buffer
+    offset: np.ndarray  # an address, or the region's number if the buffer has no addresses
+    shape: np.ndarray
+    first: np.ndarray
+    written: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """The vertices of one codelet in a superstep."""
+
+    codelet: Codelet
+    tile: np.ndarray  # of each vertex, ascending
+    worker: np.ndarray  # the first that it runs on
+    fields: dict[str, Any]  # Operands, tables and columns
+    cost: Cost
+
+
+class Measured(NamedTuple):
+    """What a call's vertices on some tiles cost as they ran, from an iteration until it changed."""
+
+    iteration: int
+    call: int  # its place in its superstep
+    tiles: tuple[int, int]  # the first and the last
+    cost: Cost
+
+
+@dataclass(eq=False)
+class Superstep:
+    name: str
+    target: Target  # the site's chips, as a machine of their own
+    remedy: str = ""
+    transfers: list[Transfer] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    streamed: Buffer | None = None  # which the host fills
+    _remembered: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def buffer_keys(self) -> set[int]:
+        """The buffers that it reads or writes."""
+        buffers = [self.streamed] if self.streamed else []
+        for transfer in self.transfers:
+            buffers += [transfer.source, transfer.destination]
+        for call in self.calls:
+            buffers += [each.buffer for each in call.fields.values() if isinstance(each, Operand)]
+        return {buffer.key for buffer in buffers}
+
+
+def remembered(function: Callable[[Superstep], T]) -> Callable[[Superstep], T]:
+    """Work out a function of a superstep only once, however many steps share that superstep."""
+
+    @wraps(function)
+    def lookup(step: Superstep) -> T:
+        if function.__name__ not in step._remembered:
+            step._remembered[function.__name__] = function(step)
+        value: T = step._remembered[function.__name__]
+        return value
+
+    return lookup
