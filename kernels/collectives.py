@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from tileflow import Graph, Tensor, TileflowError
 from tileflow.columns import prime_factors
 from tileflow.kernels import elementwise, reduction
+from tileflow.kernels.arguments import check_tensors
 from tileflow.kernels.reduction import Runs, add_sections, as_rows
-from tileflow.kernels.vectors import check_tensors
 from tileflow.parameters import Count, convert
 
 

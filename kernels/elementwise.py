@@ -12,17 +12,8 @@ from numpy.typing import DTypeLike
 from tileflow import Codelet, Cost, Graph, Tensor, Vertices, numerics
 from tileflow.columns import ceil_div
 from tileflow.kernels import elementwise_costs
-from tileflow.kernels.inputs import scalar
-from tileflow.kernels.vectors import (
-    VECTOR_BYTES,
-    by_worker,
-    check_tensors,
-    float_type,
-    floating,
-    joined,
-    on_tiles_of,
-    writes_joined,
-)
+from tileflow.kernels.arguments import check_tensors, float_type, floating, scalar
+from tileflow.kernels.vectors import VECTOR_BYTES, by_worker, joined, on_tiles_of, writes_joined
 from tileflow.numerics import WORKERS, jit, simd
 
 CAST, ADD, MULTIPLY, RELU = range(4)

@@ -8,18 +8,11 @@ import numpy as np
 from tileflow import Codelet, Cost, Field, Graph, Target, Tensor, Vertices, numerics
 from tileflow.columns import starts
 from tileflow.kernels import random_costs
-from tileflow.kernels.inputs import Dtype, given_or_random, native_dtype, random_words, scalar
-from tileflow.kernels.vectors import (
-    VECTOR_BYTES,
-    by_worker,
-    check_tensors,
-    floating,
-    joined,
-    on_tiles_of,
-    writes_joined,
-)
+from tileflow.kernels.arguments import check_tensors, floating, scalar
+from tileflow.kernels.vectors import VECTOR_BYTES, by_worker, joined, on_tiles_of, writes_joined
 from tileflow.numerics import WORKERS, jit, simd
-from tileflow.parameters import Count, Fraction, Range, Size, convert
+from tileflow.numerics.hashing import random_words
+from tileflow.parameters import Fraction, Range, convert
 
 Stream = Literal["hardware", "portable"]
 Modifier = Annotated[int, Range(0, 2**32 - 1)]
@@ -75,25 +68,6 @@ def dropout(
         with graph.compute_set(name) as step:
             step.add(codelet, tile, **its_fields)
     return out
-
-
-def workload(
-    graph: Graph,
-    x: Any = None,
-    *,
-    size: Size | None = None,
-    dtype: Dtype | None = None,
-    keep: Fraction = 0.9,
-    scale: float | None = None,
-    modifier: Modifier = 0,
-    stream: Stream = "hardware",
-    partition: Count | None = None,
-) -> dict[str, Any]:
-    """Dropout of a linearly mapped tensor."""
-    dtype = dtype or native_dtype(x)
-    (tensor,) = given_or_random(graph, dtype, size, partition, x=x)
-    graph.output("out", dropout(graph, tensor, keep, scale=scale, modifier=modifier, stream=stream))
-    return {"size": tensor.size, "dtype": dtype}
 
 
 def launch_size(target: Target, itemsize: int) -> int:

@@ -7,8 +7,9 @@ from numpy.typing import DTypeLike
 
 from tileflow import Codelet, Cost, Field, Graph, Regions, Tensor, TileflowError, Vertices, numerics
 from tileflow.columns import expand, spaced
+from tileflow.kernels.arguments import float_type, floating
 from tileflow.kernels.reduction_costs import GROUP_BYTES, REDUCE_ADD
-from tileflow.kernels.vectors import by_worker, dealt, float_type, floating
+from tileflow.kernels.vectors import by_worker, dealt
 from tileflow.numerics import WORKERS, jit, simd
 from tileflow.parameters import Count, convert
 

@@ -11,11 +11,11 @@ import numpy as np
 from tileflow import Codelet, Cost, Field, Graph, Tensor, TileflowError, Vertices, numerics
 from tileflow.columns import ceil_div, expand, occurring, starts, total
 from tileflow.kernels import scaled_costs
-from tileflow.kernels.inputs import Dtype, given_or_random, scalar
+from tileflow.kernels.arguments import floating, scalar
 from tileflow.kernels.scaled_costs import SLOW, X_MINUS_AX
-from tileflow.kernels.vectors import VECTOR_BYTES, floating, on_tiles_of
+from tileflow.kernels.vectors import VECTOR_BYTES, on_tiles_of
 from tileflow.numerics import WORKERS, inline, jit, simd
-from tileflow.parameters import Count, Size, convert
+from tileflow.parameters import convert
 
 Form = Literal["x-ax+by", "x+by", "ax+by"]
 Path = Literal["fast", "checked", "slow"]
@@ -50,29 +50,6 @@ def scaled_add(
     with graph.compute_set(f"scaled add to {x.name}") as step:
         step.add(SCALED_ADD, tile, a=a, b=b, **codes, **fields)
     return x
-
-
-def workload(
-    graph: Graph,
-    x: Any = None,
-    y: Any = None,
-    *,
-    size: Size | None = None,
-    a: float | None = None,
-    b: float = 0.5,
-    form: Form = "x-ax+by",
-    dtype: Dtype = "float16",
-    path: Path = "fast",
-    partition: Count | None = None,
-) -> dict[str, Any]:
-    """x - a x + b y, or a sibling of it."""
-    tensors = given_or_random(graph, dtype, size, partition, x=x, y=y)
-    a = (1.0 if form == "x+by" else 0.25) if a is None else a
-    out = scaled_add(graph, *tensors, a=a, b=b, form=form, path=path)
-    most = float(np.finfo(dtype).max)
-    p, q = (np.clip(scale, -most, most).astype(dtype).item() for scale in (a, b))
-    graph.output("out", out, lambda v: (1 - p if form == "x-ax+by" else p) * v["x"] + q * v["y"])
-    return {"size": tensors[0].size, "a": a}
 
 
 class Spans(NamedTuple):

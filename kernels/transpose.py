@@ -6,9 +6,9 @@ import numpy as np
 
 from tileflow import Codelet, Cost, Field, Graph, Tensor, TileflowError, Vertices
 from tileflow.kernels import transpose_costs
+from tileflow.kernels.arguments import floating
 from tileflow.kernels.grids import best_grid
-from tileflow.kernels.inputs import Dtype, agreed, as_array, given_input, native_dtype
-from tileflow.kernels.vectors import VECTOR_BYTES, floating
+from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.numerics import WORKERS, jit
 from tileflow.parameters import Count, convert
 
@@ -73,30 +73,6 @@ def block_transpose(
                 label = f"{name}_label" if name in dims else name
                 coords[label] = both, np.reshape(values, shape), *attrs
     return out.labelled(dims, coords)
-
-
-def workload(
-    graph: Graph,
-    x: Any = None,
-    *,
-    batch: Count | None = None,
-    cols: Count | None = None,
-    block: Block = 16,
-    dtype: Dtype | None = None,
-    partition: tuple[Count, Count] | None = None,
-) -> dict[str, Any]:
-    """The block transpose of a matrix."""
-    dtype = dtype or native_dtype(x)
-    x = None if x is None else as_array("x", x, ("batch", "cols"))
-    batch, cols = agreed("batch", 64, batch, 0, x=x), agreed("cols", 1024, cols, 1, x=x)
-    if batch % depth(dtype) or cols % block:
-        raise TileflowError(
-            f"in {dtype}, batch must be a multiple of {depth(dtype)} and cols of the block size "
-            f"{block}, but they are {batch} and {cols}"
-        )
-    x = given_input(graph, "x", x, (batch, cols), dtype)
-    graph.output("out", block_transpose(graph, x, block, partition=partition))
-    return {"batch": batch, "cols": cols, "dtype": dtype}
 
 
 def compute_numpy(vertices: Vertices) -> None:

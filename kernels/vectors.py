@@ -1,51 +1,17 @@
 """What the elementwise kernels share: one vertex on each tile, whose workers share its vectors."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
-from tileflow import Field, Graph, Tensor, TileflowError, Vertices
+from tileflow import Field, Graph, Tensor, Vertices
 from tileflow.columns import expand, starts
-from tileflow.kernels.inputs import Dtype
 from tileflow.numerics import WORKERS
-from tileflow.parameters import convert
 
 VECTOR_BYTES = 8
-
-
-def check_tensors(name: str, *tensors: Any) -> None:
-    for tensor in tensors:
-        if not isinstance(tensor, Tensor):
-            raise TileflowError(f"{name} takes tensors, not {type(tensor).__name__}")
-
-
-def floating(name: str, *tensors: Any) -> np.dtype:
-    """The type of an operation's operands, which must be all half or all float32."""
-    check_tensors(name, *tensors)
-    if {tensor.dtype.name for tensor in tensors} not in ({"float16"}, {"float32"}):
-        given = " and ".join(map(repr, tensors))
-        raise TileflowError(f"{name} needs float16 or float32, the same throughout, not {given}")
-    return tensors[0].dtype
-
-
-def float_type(name: str, given: Any) -> np.dtype:
-    """A parameter that names half or float32, in any way that NumPy or a person would."""
-    with suppress(TypeError, ValueError):
-        given = np.dtype(given).name
-    return np.dtype(convert(name, given, Dtype))
-
-
-def partial_type(name: str, partials: Any, *operands: Tensor) -> np.dtype:
-    """The type of a product's sums, which by default is that of its operands."""
-    dtype = floating(name, *operands)
-    partials = np.dtype(convert("partials", dtype if partials is None else partials, Dtype))
-    if partials.itemsize < dtype.itemsize:
-        raise TileflowError("float32 operands need float32 partials")
-    return partials
 
 
 def on_tiles_of(

@@ -33,5 +33,5 @@ from .sweeps.running import sweep as sweep
 from .targets import Target as Target
 from .targets import target as target
 from .versions import __version__ as __version__
-from .workloads import build as build
-from .workloads import run as run
+from .workloads.named import build as build
+from .workloads.named import run as run

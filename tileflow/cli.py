@@ -52,11 +52,11 @@ def run(
     ] = False,
 ) -> None:
     """Run a workload and print its summary. Exits with 2 on bad input, 3 if it does not fit."""
-    from tileflow import workloads
     from tileflow.arrays import input_files
     from tileflow.results import files, summaries
     from tileflow.results.overwrites import files_named, refuse_overwriting
     from tileflow.runtime.schedulers import lasting
+    from tileflow.workloads import named
 
     with _reported():
         given = _pairs(parameters or [])
@@ -69,7 +69,7 @@ def run(
             raise TileflowError(
                 "with --lazy the Dask workers write the outputs: add --out NAME.zarr"
             )
-        plan = workloads.build(workload, input or None, **given).plan()
+        plan = named.build(workload, input or None, **given).plan()
         with lasting(scheduler) if lazy and values and plan.fits else nullcontext(scheduler) as how:
             result = plan.run(how, values=values, tiles_per_task=tiles_per_task, lazy=lazy)
             typer.echo(summaries.summary(result))

@@ -12,9 +12,9 @@ import numpy as np
 
 from tileflow import Graph, Tensor, TileflowError
 from tileflow.errors import unknown
+from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.depthwise.spreading import Correlation, correlate
 from tileflow.kernels.depthwise.worklists import Axis
-from tileflow.kernels.inputs import Dtype
 from tileflow.parameters import Count, Range, convert
 
 _Step = Annotated[int, Range(1, 2**15 - 1)]  # the vertex holds its strides in 16 signed bits

@@ -8,11 +8,11 @@ from numpy.typing import DTypeLike
 
 from tileflow import Graph, Tensor, TileflowError
 from tileflow.columns import part_counts
+from tileflow.kernels.arguments import partial_type
 from tileflow.kernels.gradw.codelets import Variant
 from tileflow.kernels.gradw.spreading import Job, spread
-from tileflow.kernels.layers import fitted
+from tileflow.kernels.masks import fitted
 from tileflow.kernels.transpose import Block, depth
-from tileflow.kernels.vectors import partial_type
 from tileflow.numerics import WORKERS
 from tileflow.parameters import Count, Flag, convert
 

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from tileflow import Codelet, Cost, Graph, Tensor, TileflowError, Vertices
 from tileflow.columns import expand, part_counts, split_bounds
 from tileflow.kernels import amp
+from tileflow.kernels.arguments import partial_type
 from tileflow.kernels.grids import Grid, among_chips, check_pinned, remedy, spelt
 from tileflow.kernels.products.costs import ProductCodelet, codelet_for
 from tileflow.kernels.products.steps import (
@@ -22,7 +23,6 @@ from tileflow.kernels.products.steps import (
     summed,
     summing_cycles,
 )
-from tileflow.kernels.vectors import partial_type
 from tileflow.parameters import Count, Flag, convert
 
 Partition = tuple[Count, Count, Count]

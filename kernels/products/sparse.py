@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from tileflow import Field, Graph, Regions, Tensor, TileflowError
 from tileflow.columns import distinct, expand, pick, spaced, split_bounds, starts
+from tileflow.kernels.arguments import partial_type
 from tileflow.kernels.grids import remedy, spelt
 from tileflow.kernels.masks import as_mask
 from tileflow.kernels.products.cuts import Cut, Option, Product
@@ -22,7 +23,6 @@ from tileflow.kernels.products.steps import (
     summed,
 )
 from tileflow.kernels.transpose import Block
-from tileflow.kernels.vectors import partial_type
 from tileflow.parameters import Count, Flag, convert
 
 

@@ -17,7 +17,7 @@ from support import (
     special_values,
 )
 from tileflow.kernels.gradw import metainfo
-from tileflow.kernels.masks import random_mask
+from tileflow.workloads.random_masks import random_mask
 
 
 def reference(q, s, mask, slices=1, block=16, partials=np.float16):

@@ -138,7 +138,7 @@ class _Assembler:
 
         emitted, result = placed.solution.emitted, placed.result
         operands = [variable.name for variable in placed.variables]
-        words = emitted.words(operands, result and result.name, self._variable_names)
+        words = emitted.words(operands, result.name if result else None, self._variable_names)
         rename = partial(filled_in, words=words)
         for name, choices in emitted.choices.items():
             self.choices[self._choice_names.take(rename(name))] = choices

@@ -80,7 +80,7 @@ class Placer:
             self._map_like(action, statement.chips)
             return None
         assert isinstance(action, Application)
-        result = action.result and action.result.variable
+        result = action.result.variable if action.result else None
         return self.operation(action.operation, list(action.operands), statement.chips, result)
 
     def operation(
@@ -151,7 +151,7 @@ class Placer:
 
     def _layout(self, variable: Variable, site: Site) -> Layout | None:
         placement = self.placement(variable)
-        return placement and placement.seen_from(site)
+        return placement.seen_from(site) if placement else None
 
     def _stand_in(
         self, operand: Tensor, placement: Placement, site: Site

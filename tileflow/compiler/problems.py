@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tileflow.graph.layouts import Layout
+from tileflow.graph.mappings import Variable
 from tileflow.graph.operations import Operation
 from tileflow.graph.tensors import Tensor
 
@@ -59,7 +60,9 @@ def pose(
     operation: Operation, ipus: int, operands: Sequence[Tensor], layouts: Sequence[Layout | None]
 ) -> Problem:
     """`layouts` has that of each operand's variable. Operands may share a variable."""
-    formals, views, numbers = [], [], {}
+    formals: list[Formal] = []
+    numbers: dict[Variable, int] = {}
+    views = []
     for operand, layout in zip(operands, layouts, strict=True):
         variable = operand.variable
         if variable not in numbers:

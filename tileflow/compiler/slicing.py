@@ -89,7 +89,7 @@ def _slices_of(slicing: Slicing, length: Any) -> np.ndarray:
 
 
 def _most_in_other_steps(candidates: Candidates) -> Any:
-    most = 0
+    most: Any = 0
     for step in candidates.others:
         most = np.maximum(most, np.where(step.count, step.temporary_bytes, 0))
     return most

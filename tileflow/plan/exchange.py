@@ -9,7 +9,8 @@ home is a *message*, from the tile of that home. Three rules turn that into load
 - Tiles 2i and 2i + 1 can receive a region that both want at twice the rate.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -86,8 +87,7 @@ class ExchangeLoad:
 @remembered
 def exchange_load(step: Superstep) -> ExchangeLoad:
     target = step.target
-    bytes_between = np.zeros((target.ipus, target.ipus), np.int64)
-    load = ExchangeLoad(*np.zeros((8, target.total_tiles), np.int64), bytes_between, [])  # type: ignore[call-arg,arg-type]
+    load = _no_load(target)
     outgoing: dict[object, list[Outgoing]] = {}  # by the buffer that it is read from
     numbered = 0
     for transfer in step.transfers:
@@ -100,6 +100,14 @@ def exchange_load(step: Superstep) -> ExchangeLoad:
     for source in dict.fromkeys(transfer.source for transfer in step.transfers):
         _add_sends(load, outgoing[source], source.dtype.itemsize, target)
     return load
+
+
+def _no_load(target: Target) -> ExchangeLoad:
+    zeros: dict[str, Any] = {
+        each.name: np.zeros(target.total_tiles, np.int64) for each in fields(ExchangeLoad)
+    }
+    zeros |= {"between_chips": np.zeros((target.ipus, target.ipus), np.int64), "messages": []}
+    return ExchangeLoad(**zeros)
 
 
 def _messages(transfer: Transfer) -> Messages:

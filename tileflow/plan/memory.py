@@ -90,7 +90,7 @@ class Memory:
     def _live(self) -> Folded:
         target, steps = self.schedule.target, np.arange(len(self.schedule.steps))
         numbers: dict[bytes, int] = {}
-        moment_of_step = []
+        moment_of_step: list[np.ndarray] = []
         for chip in range(target.ipus):
             if chip and (self._row[:, chip] == self._row[:, chip - 1]).all():
                 self._history_of_chip.append(self._history_of_chip[-1])

@@ -67,7 +67,7 @@ def movement(step: Superstep, site: Site, machine: Target) -> Movement:
         machine, load.bytes_received, load.paired_bytes, load.messages_received
     )
     exchange = link_cycles * load.uses_links + np.maximum(sending, receiving)
-    is_linked = load.uses_links.reshape(by_chip).any(axis=1)
+    is_linked = np.asarray(load.uses_links.reshape(by_chip).any(axis=1))
     sync = np.where(is_linked, machine.sync_time(True), machine.sync_time(False))
     return Movement(
         sync=sync * _takes_part(step).reshape(by_chip).any(axis=1),

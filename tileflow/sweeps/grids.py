@@ -15,7 +15,7 @@ from tileflow.results.points import RESERVED
 from tileflow.results.scaling import tiles_asked_for
 from tileflow.sweeps.cases import MAX_POINTS, Cases, read_cases
 from tileflow.sweeps.subjects import Subject
-from tileflow.workloads import plain
+from tileflow.workloads.named import plain
 
 _SIZES = {"tiles", "ipus", "target.tiles", "target.ipus"}  # what a scaling study varies
 

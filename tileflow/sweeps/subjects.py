@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tileflow import workloads
 from tileflow.api import Graph
 from tileflow.arrays import Inputs, read_inputs
 from tileflow.errors import TileflowError, unknown
+from tileflow.workloads import named
 
 
 class Function:
-    """A user's function, with the interface of `workloads.Workload`.
+    """A user's function, with the interface of `named.Workload`.
 
     It gets its parameters and its inputs as keywords. If it names `target`, that is the machine
     which `target`, `ipus`, `tiles` and `target.FIELD` describe.
@@ -30,10 +30,10 @@ class Function:
         self.names = [*self._own, "ipus", "tiles"] if "target" in self._own else self._own
 
     def _is_machine(self, name: str) -> bool:
-        return "target" in self._own and workloads.is_machine(name)
+        return "target" in self._own and named.is_machine(name)
 
     def spelling(self, name: str) -> str:
-        for candidate in name, workloads.plain(name):
+        for candidate in name, named.plain(name):
             if candidate in self._own or self._is_machine(candidate):
                 return candidate
         if not self._takes_any:
@@ -43,7 +43,7 @@ class Function:
 
     def value(self, name: str, value: Any) -> Any:
         if self._is_machine(name):
-            return workloads.machine_value(name, value)
+            return named.machine_value(name, value)
         if isinstance(value, tuple | list):
             return tuple(self.value(name, part) for part in value)
         if isinstance(value, Cell):
@@ -66,7 +66,7 @@ class Function:
     def build(self, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> Graph:
         keywords = {k: v for k, v in given.items() if k in self._own or not self._is_machine(k)}
         if "target" in self._own:
-            keywords["target"], _ = workloads.machine_of(given)
+            keywords["target"], _ = named.machine_of(given)
         graph = self.function(**arrays, **keywords)
         if not isinstance(graph, Graph):
             raise TileflowError(f"{self.name} must return a Graph, not {type(graph).__name__}")
@@ -78,8 +78,8 @@ class Cell(str):
     """Text from a table, which may stand for a number."""
 
 
-Subject = workloads.Workload | Function
+Subject = named.Workload | Function
 
 
 def subject_of(workload: str | Callable[..., Graph]) -> Subject:
-    return Function(workload) if callable(workload) else workloads.Workload(workload)
+    return Function(workload) if callable(workload) else named.Workload(workload)

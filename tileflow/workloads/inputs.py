@@ -2,17 +2,15 @@
 
 import zlib
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.special import ndtri
 
-from tileflow import Generated, Graph, Tensor, TileflowError, numerics
+from tileflow import Generated, Graph, Tensor, TileflowError
 from tileflow.casting import as_array, cast
-from tileflow.parameters import convert
-
-Dtype = Literal["float16", "float32"]
+from tileflow.numerics.hashing import random_words
 
 DEFAULT_SIZE = 2**16
 
@@ -33,22 +31,6 @@ def _normal_at(seed: np.uint64, modifier: np.uint64, index: np.ndarray) -> np.nd
 def _intervals() -> tuple[np.ndarray, np.ndarray]:
     edges = ndtri(np.linspace(2**-19, 1 - 2**-19, 2**16 + 1)).astype(np.float32)
     return edges, np.diff(edges) / 2**16
-
-
-@numerics.jit
-def random_words(index: np.ndarray, seed: np.uint64, modifier: np.uint64) -> np.ndarray:
-    """64 random bits for each index, from SplitMix64 (Steele, Lea and Flood, 2014)."""
-
-    def split_mix(state, count):  # type: ignore[no-untyped-def]
-        z = state + (count + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-        z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        return z ^ z >> np.uint64(31)
-
-    state, words = split_mix(seed, modifier), np.empty(len(index), np.uint64)
-    for k in range(len(index)):
-        words[k] = split_mix(state, np.uint64(index[k]))
-    return words
 
 
 def agreed(name: str, default: int, given: int | None, axis: int, **arrays: Any) -> int:
@@ -74,12 +56,6 @@ def check_summed(**sides: tuple[Any, int]) -> None:
     both_labelled = dim == other and dim in a.coords and dim in b.coords
     if both_labelled and not a[dim].variable.equals(b[dim].variable):
         raise TileflowError(f"{names} have other labels along {dim}: align them first")
-
-
-def scalar(name: str, value: Any, dtype: DTypeLike) -> float:
-    """A finite constant, rounded to the tile's type."""
-    rounded = cast(name, np.array([convert(name, value, float)]), dtype)
-    return float(numerics.operand(rounded)[0])
 
 
 def native_dtype(values: Any) -> Any:

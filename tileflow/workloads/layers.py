@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from tileflow import Graph, Tensor, TileflowError
-from tileflow.kernels.inputs import agreed, as_array, given_input
-from tileflow.kernels.masks import Structure, as_mask, block_mask, random_mask
-from tileflow.kernels.patterns import Level, read_pattern
+from tileflow.casting import as_array
+from tileflow.kernels.masks import as_mask, block_mask, fitted
 from tileflow.parameters import File
+from tileflow.workloads.inputs import agreed, given_input
+from tileflow.workloads.patterns import Level, read_pattern
+from tileflow.workloads.random_masks import Structure, random_mask
 
 
 def layer_of(
@@ -53,16 +55,6 @@ def layer_of(
     return fitted(mask, rows, cols, block), layer
 
 
-def fitted(mask: Any, rows: int, cols: int, block: int) -> np.ndarray:
-    mask, needed = as_mask(mask), [-(-size // block) for size in (rows, cols)]
-    if list(mask.shape) != needed:
-        raise TileflowError(
-            f"mask is {list(mask.shape)}, but {rows} rows and {cols} columns make {needed} blocks "
-            f"of {block} x {block}"
-        )
-    return mask
-
-
 def batch_matrix(name: str, values: Any, features: str) -> Any:
     """All but the last axis, such as a batch of sequences, are the batch."""
     array = as_array(name, values)
@@ -95,9 +87,3 @@ def weight_blocks(graph: Graph, w: Any, mask: np.ndarray, block: int, dtype: str
         padded = np.pad(w, [(0, -size % block) for size in w.shape])
         w = padded.reshape(len(mask), block, -1, block).swapaxes(1, 2)[mask]
     return given_input(graph, "w", w, (int(mask.sum()), block, block), dtype)
-
-
-def dense_weights(blocks: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    matrix = np.zeros((*mask.shape, *blocks.shape[1:]), blocks.dtype)
-    matrix[mask] = blocks
-    return matrix.swapaxes(1, 2).reshape(len(mask) * blocks.shape[1], -1)

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from tileflow import Graph
+from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Method, Parallel, sparse_gradw
-from tileflow.kernels.inputs import Dtype, all_or_none, given_input
-from tileflow.kernels.layers import batch_matrices, layer_of
-from tileflow.kernels.masks import Structure
-from tileflow.kernels.patterns import Level
 from tileflow.kernels.transpose import Block
 from tileflow.parameters import Count, File, Fraction
+from tileflow.workloads.inputs import all_or_none, given_input
+from tileflow.workloads.layers import batch_matrices, layer_of
+from tileflow.workloads.patterns import Level
+from tileflow.workloads.random_masks import Structure
 
 
 def gradw(

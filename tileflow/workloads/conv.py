@@ -7,10 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from tileflow import Graph, Tensor, TileflowError
+from tileflow.casting import as_array
+from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.depthwise import operation
 from tileflow.kernels.depthwise.operation import Grid, Padding, Pair, forward_axes, pair
-from tileflow.kernels.inputs import Dtype, agreed, all_or_none, as_array, given_input
 from tileflow.parameters import Count
+from tileflow.workloads.inputs import agreed, all_or_none, given_input
 
 _NEEDS = {"forward": ("x", "w"), "grad_input": ("grad_y", "w"), "grad_weight": ("x", "grad_y")}
 _IMAGE = ("batch", "height", "width", "channels")

@@ -5,15 +5,18 @@ from typing import Any, Literal
 import numpy as np
 
 from tileflow import Graph, TileflowError
+from tileflow.casting import as_array
+from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Parallel
-from tileflow.kernels.inputs import Dtype, agreed, all_or_none, as_array, check_summed, given_input
-from tileflow.kernels.layers import batch_matrix, dense_weights, layer_of, weight_blocks
-from tileflow.kernels.masks import Structure
-from tileflow.kernels.patterns import Level
+from tileflow.kernels.masks import dense_weights
 from tileflow.kernels.products import dense
 from tileflow.kernels.products.sparse import sparse_matmul
 from tileflow.kernels.transpose import Block
 from tileflow.parameters import Count, File, Fraction
+from tileflow.workloads.inputs import agreed, all_or_none, check_summed, given_input
+from tileflow.workloads.layers import batch_matrix, layer_of, weight_blocks
+from tileflow.workloads.patterns import Level
+from tileflow.workloads.random_masks import Structure
 
 
 def matmul(

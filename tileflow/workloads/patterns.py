@@ -8,8 +8,8 @@ import scipy.sparse
 
 from tileflow.errors import TileflowError, TileflowWarning, reading
 from tileflow.kernels.masks import block_mask
-from tileflow.kernels.matrix_files import read_matrix
 from tileflow.parameters import File
+from tileflow.workloads.matrix_files import read_matrix
 
 Level = Literal["element", "block"]
 Sizes = tuple[int | None, int | None]

@@ -12,15 +12,17 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from tileflow import Codelet, Cost, Generated, Graph, Tensor, TileflowError, Vertices, kernels
+from tileflow.casting import as_array
+from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Parallel, labelled_blocks
-from tileflow.kernels.inputs import Dtype, all_or_none, as_array, check_summed, given_input
-from tileflow.kernels.layers import batch_matrices, layer_of, weight_blocks
-from tileflow.kernels.masks import Structure
-from tileflow.kernels.patterns import Level
 from tileflow.kernels.random import Stream
 from tileflow.kernels.transpose import Block
 from tileflow.kernels.vectors import VECTOR_BYTES, dealt, joined, on_tiles_of
 from tileflow.parameters import Count, File, Fraction, Range
+from tileflow.workloads.inputs import all_or_none, check_summed, given_input
+from tileflow.workloads.layers import batch_matrices, layer_of, weight_blocks
+from tileflow.workloads.patterns import Level
+from tileflow.workloads.random_masks import Structure
 
 MOST_LOSSES = 1000  # that are kept; a longer run keeps every so many
 

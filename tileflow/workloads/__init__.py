@@ -1,0 +1,1 @@
+"""Workloads: parameters, input files and labels, turned into operations."""
