@@ -13,7 +13,7 @@ dependencies:
   - matplotlib-base>=3.10
   - netcdf4>=1.7
   - numba>=0.61
-  - numpy>=2.1
+  - numpy>=2.1.2
   - pandas>=2.2
   - psutil>=5.9
   - python-xxhash>=3.4
