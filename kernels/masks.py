@@ -1,5 +1,7 @@
 """Block masks: which blocks of a weight matrix are non-zero."""
 
+import hashlib
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,23 @@ from tileflow.casting import as_array
 from tileflow.parameters import Count, Fraction, convert
 
 MAX_BLOCKS, MAX_SIDE = 2**26, 2**20  # of a mask, zero or not
+
+
+@dataclass(frozen=True)
+class FrozenMask:
+    """A mask as a value, which can be a field of an operation. Make one with `FrozenMask.of`."""
+
+    shape: tuple[int, int]  # in block rows and block columns
+    count: int  # of non-zero blocks
+    digest: str
+    array: np.ndarray = field(compare=False, repr=False)  # a read-only copy
+
+    @classmethod
+    def of(cls, mask: Any) -> "FrozenMask":
+        array = np.array(as_mask(mask), order="C")
+        array.flags.writeable = False
+        digest = hashlib.sha256(np.packbits(array).tobytes()).hexdigest()
+        return cls((array.shape[0], array.shape[1]), int(np.count_nonzero(array)), digest, array)
 
 
 def as_mask(mask: Any) -> np.ndarray:
