@@ -9,7 +9,7 @@ from tileflow.kernels import reduction, transpose
 from tileflow.kernels.collectives import sum_partials
 from tileflow.kernels.grids import check_slices
 from tileflow.kernels.reduction_costs import GROUP_BYTES, REDUCE_ADD
-from tileflow.kernels.transpose_costs import TRANSPOSE
+from tileflow.kernels.transpose.costs import TRANSPOSE
 from tileflow.kernels.vectors import dealt, joined, on_tiles_of, writes_joined
 from tileflow.numerics import WORKERS
 

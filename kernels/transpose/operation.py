@@ -5,9 +5,9 @@ from typing import Any, Literal
 import numpy as np
 
 from tileflow import Codelet, Cost, Field, Graph, Tensor, TileflowError, Vertices
-from tileflow.kernels import transpose_costs
 from tileflow.kernels.arguments import floating
 from tileflow.kernels.grids import best_grid
+from tileflow.kernels.transpose import costs
 from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.numerics import WORKERS, jit
 from tileflow.parameters import Count, convert
@@ -40,7 +40,7 @@ def block_transpose(
         raise TileflowError(f"block_transpose takes a matrix, not {x!r}")
     target, piece = graph.target, np.array([block, depth(dtype)])
     sizes = -(-np.array([x.shape[1] + -x.shape[1] % pad_to, x.shape[0]]) // piece)
-    free, counted = graph.free_bytes().min(), transpose_costs.TRANSPOSE[dtype.itemsize]
+    free, counted = graph.free_bytes().min(), costs.TRANSPOSE[dtype.itemsize]
 
     def judge(turns: Any, blocks: Any, chunks: Any) -> tuple[Any, Any, Any]:
         slots = counted.slots(-(-blocks // WORKERS), chunks, block)
@@ -107,7 +107,7 @@ def _cost(vertices: Vertices) -> Cost:
     blocks, chunks, block, _ = out.shape.T[:, :, None]
     share = -(-blocks // WORKERS)
     left = blocks - share * np.arange(WORKERS)
-    counted = transpose_costs.TRANSPOSE[x.data.itemsize]
+    counted = costs.TRANSPOSE[x.data.itemsize]
     slots = counted.slots(np.minimum(share, left), chunks, block)
     idle = np.where(left == 0, counted.idle_at_end, counted.idle_past_end)
     return Cost(
