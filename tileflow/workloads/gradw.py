@@ -10,7 +10,7 @@ from tileflow.kernels.gradw.operation import Method, Parallel, sparse_gradw
 from tileflow.kernels.transpose import Block
 from tileflow.parameters import Count, File, Fraction
 from tileflow.workloads.inputs import all_or_none, given_input
-from tileflow.workloads.layers import batch_matrices, layer_of
+from tileflow.workloads.layers import LayerParameters, batch_matrices, layer_of
 from tileflow.workloads.patterns import Level
 from tileflow.workloads.random_masks import Structure
 
@@ -39,18 +39,27 @@ def gradw(
     """The weight gradient of a block-sparse layer, from its output's gradient and its input."""
     all_or_none(q=q, s=s)
     q, s = (None, None) if q is None else batch_matrices(q=q, s=s)
-    mask, sizes = layer_of(
-        graph, None, mask, rows, cols, batch, density, structure, pattern, level, block, dtype,
-        rows={"q": q}, cols={"s": s},
-    )  # fmt: skip
-    q = given_input(graph, "q", q, (sizes["batch"], sizes["rows"]), dtype)
-    s = given_input(graph, "s", s, (sizes["batch"], sizes["cols"]), dtype)
+    given = LayerParameters(
+        rows=rows,
+        cols=cols,
+        batch=batch,
+        density=density,
+        structure=structure,
+        pattern=pattern,
+        level=level,
+        block=block,
+        dtype=dtype,
+    )
+    layer = layer_of(graph, given, mask=mask, row_inputs={"q": q}, col_inputs={"s": s})
+    mask = layer.mask
+    q = given_input(graph, "q", q, (layer.batch, layer.rows), dtype)
+    s = given_input(graph, "s", s, (layer.batch, layer.cols), dtype)
     grad = sparse_gradw(
         graph, q, s, mask, block=block, partials=partials, method=method,
         batch_split=batch_split, batch_parallel=batch_parallel, partition=partition,
     )  # fmt: skip
     graph.output("grad", grad, lambda inputs: _exact(inputs["q"], inputs["s"], mask, block))
-    return sizes | {"partials": partials or dtype}
+    return layer.parameters | {"partials": partials or dtype}
 
 
 def _exact(q: np.ndarray, s: np.ndarray, mask: np.ndarray, block: int) -> np.ndarray:

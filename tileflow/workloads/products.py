@@ -14,7 +14,7 @@ from tileflow.kernels.products.sparse import sparse_matmul
 from tileflow.kernels.transpose import Block
 from tileflow.parameters import Count, File, Fraction
 from tileflow.workloads.inputs import agreed, all_or_none, check_summed, given_input
-from tileflow.workloads.layers import batch_matrix, layer_of, weight_blocks
+from tileflow.workloads.layers import LayerParameters, batch_matrix, layer_of, weight_blocks
 from tileflow.workloads.patterns import Level
 from tileflow.workloads.random_masks import Structure
 
@@ -74,26 +74,37 @@ def spmm(
         raise TileflowError("the input s is missing; q is for direction=grad_input")
     if x is not None:
         x = batch_matrix(name, x, "rows" if back else "cols")
-    sides = {"rows" if back else "cols": {name: x}}
-    mask, layer = layer_of(
-        graph, w, mask, rows, cols, batch, density, structure, pattern, level, block, dtype,
-        **sides,
-    )  # fmt: skip
+    given = LayerParameters(
+        rows=rows,
+        cols=cols,
+        batch=batch,
+        density=density,
+        structure=structure,
+        pattern=pattern,
+        level=level,
+        block=block,
+        dtype=dtype,
+    )
+    if back:
+        layer = layer_of(graph, given, w=w, mask=mask, row_inputs={name: x})
+    else:
+        layer = layer_of(graph, given, w=w, mask=mask, col_inputs={name: x})
+    mask = layer.mask
     check_summed(w=(w, int(not back)), **{name: (x, 1)})
-    width, other = (layer[side] for side in (("cols", "rows") if back else ("rows", "cols")))
+    width, other = (layer.cols, layer.rows) if back else (layer.rows, layer.cols)
     out = sparse_matmul(
         graph, weight_blocks(graph, w, mask, block, dtype),
-        given_input(graph, name, x, (layer["batch"], other), dtype), mask, transposed=back,
+        given_input(graph, name, x, (layer.batch, other), dtype), mask, transposed=back,
         width=width, partials=partials, batch_split=batch_split, batch_parallel=batch_parallel,
         partition=partition,
     )  # fmt: skip
 
     def exact(inputs: dict[str, np.ndarray]) -> np.ndarray:
-        matrix = dense_weights(inputs["w"], mask)[: layer["rows"], : layer["cols"]]
+        matrix = dense_weights(inputs["w"], mask)[: layer.rows, : layer.cols]
         return inputs[name] @ (matrix if back else matrix.T)
 
     if hasattr(w, "dims") and (dim := w.dims[back]) != out.dims[0]:  # type: ignore[index]
         own = {k: (v.dims, v.values) for k, v in w.coords.items() if v.dims == (dim,)}
         out = out.labelled([out.dims[0], dim], {**out.coords, **own})  # type: ignore[index]
     graph.output("out", out, exact)
-    return layer | {"partials": partials or dtype}
+    return layer.parameters | {"partials": partials or dtype}

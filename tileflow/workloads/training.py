@@ -20,7 +20,7 @@ from tileflow.kernels.transpose import Block
 from tileflow.kernels.vectors import VECTOR_BYTES, dealt, joined, on_tiles_of
 from tileflow.parameters import Count, File, Fraction, Range
 from tileflow.workloads.inputs import all_or_none, check_summed, given_input
-from tileflow.workloads.layers import batch_matrices, layer_of, weight_blocks
+from tileflow.workloads.layers import LayerParameters, batch_matrices, layer_of, weight_blocks
 from tileflow.workloads.patterns import Level
 from tileflow.workloads.random_masks import Structure
 
@@ -63,13 +63,22 @@ def train_step(
         raise TileflowError("batch_split and partition are for a sparse method, not for dense")
     if is_dense and mask is None and density is None and not pattern:
         density = 1
-    mask, layer = layer_of(
-        graph, w, mask, rows, cols, batch, density, structure, pattern, level, block, dtype,
-        rows={"y": y}, cols={"x": x},
-    )  # fmt: skip
+    given = LayerParameters(
+        rows=rows,
+        cols=cols,
+        batch=batch,
+        density=density,
+        structure=structure,
+        pattern=pattern,
+        level=level,
+        block=block,
+        dtype=dtype,
+    )
+    layer = layer_of(graph, given, w=w, mask=mask, row_inputs={"y": y}, col_inputs={"x": x})
+    mask = layer.mask
     check_summed(w=(w, 1), x=(x, 1))
     check_summed(w=(w, 0), y=(y, 1))
-    rows, cols, batch = layer["rows"], layer["cols"], layer["batch"]
+    rows, cols, batch = layer.rows, layer.cols, layer.batch
     x = given_input(graph, "x", x, (batch, cols), dtype)
     y = given_input(graph, "y", y, (batch, rows), dtype)
 
@@ -125,7 +134,7 @@ def train_step(
     graph.output(
         "loss", kernels.sum(graph, losses).labelled(["iteration"], {"iteration": np.array(sampled)})
     )
-    return layer | {"partials": partials or dtype}
+    return layer.parameters | {"partials": partials or dtype}
 
 
 def _update(graph: Graph, x: Tensor, y: Tensor, a: float, b: float) -> None:
