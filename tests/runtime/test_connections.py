@@ -99,7 +99,9 @@ def test_a_killed_scheduler_is_one_line_of_error():
 
 def test_an_interrupt_while_a_local_cluster_starts_is_quiet():
     run = command("local")
-    while len(children := psutil.Process(run.pid).children()) < 2:
+    children = set()
+    while len(children) < 3:  # Python's resource tracker, a trial process and a Dask worker
+        children.update(psutil.Process(run.pid).children())
         time.sleep(0.01)
     time.sleep(0.1)  # for the first Dask worker to be among its imports
     os.killpg(run.pid, signal.SIGINT)

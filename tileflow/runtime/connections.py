@@ -5,9 +5,10 @@ import signal
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing import resource_tracker
+from multiprocessing import get_context, resource_tracker
 from typing import Any
 
+import dask.config
 from distributed import Client, LocalCluster, get_worker, rejoin, secede
 
 from tileflow.errors import TileflowError
@@ -65,6 +66,7 @@ def _start_local_cluster(stack: ExitStack) -> LocalCluster:
 
     def start() -> LocalCluster:
         _hide_interrupts_from_children()
+        _try_a_process()
         cluster = LocalCluster(
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
@@ -82,6 +84,16 @@ def _start_local_cluster(stack: ExitStack) -> LocalCluster:
             f"cannot start a local cluster ({error}). Its processes import the main script, so "
             'a script must start it under `if __name__ == "__main__":`'
         ) from None
+
+
+def _try_a_process() -> None:
+    """Dask, up to 2026.1 at least, waits for ever on a process that dies as it starts."""
+    context: Any = get_context(dask.config.get("distributed.worker.multiprocessing-method"))
+    process = context.Process(target=int)
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise RuntimeError("a new process failed to start")
 
 
 def _hide_interrupts_from_children() -> None:
