@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -124,13 +123,13 @@ class Memory:
             tables.append(history.by_category(self._columns, live.argmax(axis=0)))
         return np.concatenate([tables[number] for number in self._history_of_chip])
 
-    @cached_property
+    @property
     def is_hopeless(self) -> bool:
-        """Whether the tensors at the peak could not fit however well they were spread."""
+        """Whether the program's own tensors at the peak could not fit, however they were spread."""
         step, _ = np.unravel_index(self.fullest.argmax(), self.fullest.shape)
-        live = (self._first <= step) & (step < self._stop)
-        is_shared = [each.first < step or step + 1 < each.stop for each in self.holdings]
-        return bool(shortfall(self.schedule.target, self._tensor_bytes(live & is_shared)))
+        live = (each for each in self.schedule.allocations if each.first <= step <= each.last)
+        nbytes = sum(each.host_bytes for each in live if each.placement)
+        return bool(shortfall(self.schedule.target, nbytes))
 
     def _tensor_bytes(self, chosen: np.ndarray) -> int:
         rows = self._row[chosen & (self._category == CATEGORIES.index("tensors"))]
