@@ -1,6 +1,5 @@
 """Operations. Each has its arithmetic, its cycle count and its spreading over tiles."""
 
-from tileflow.kernels.collectives import all_gather, all_reduce, reduce_scatter
 from tileflow.kernels.depthwise.operation import conv, conv_grad_input, conv_grad_weight
 from tileflow.kernels.elementwise import add, cast, fill, multiply, relu
 from tileflow.kernels.gradw.operation import sparse_gradw
@@ -8,7 +7,8 @@ from tileflow.kernels.masks import block_mask
 from tileflow.kernels.products.dense import matmul
 from tileflow.kernels.products.sparse import sparse_matmul
 from tileflow.kernels.random import dropout
-from tileflow.kernels.reduction import sum
+from tileflow.kernels.reduction.collectives import all_gather, all_reduce, reduce_scatter
+from tileflow.kernels.reduction.operation import sum
 from tileflow.kernels.scaled import scaled_add
 from tileflow.kernels.transpose import block_transpose
 

@@ -6,8 +6,8 @@ import numpy as np
 from asm.references import field, get, pointers, put, slots_of, type_name
 
 from counted import DTYPES, TARGETS, Case
-from tileflow.kernels import reduction
-from tileflow.kernels.reduction_costs import GROUP_BYTES
+from tileflow.kernels.reduction.arithmetic import SUM
+from tileflow.kernels.reduction.costs import GROUP_BYTES
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ReduceAdd(Case):
 
     def kernel(self, run):
         terms, out = map(field, self.operands())
-        run(reduction.SUM, terms=terms, out=out)
+        run(SUM, terms=terms, out=out)
         return out.data
 
     def assembly(self, tile):

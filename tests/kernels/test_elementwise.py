@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 import tileflow as tfl
 from support import MODES, assert_forms_agree, assert_run, graph, special_values
 from tileflow import kernels
-from tileflow.kernels.reduction import stage_depths
 
 DTYPES = st.sampled_from(["float16", "float32"])
 
@@ -51,37 +50,11 @@ def test_simd_form_equals_numpy_form(modes, dtype, other):
     g.map_blocked(y, (1, modes["tiles"]))
     results = [
         kernels.add(g, x, y), kernels.multiply(g, y, x), kernels.multiply(g, x[:, ::2], 300),
-        kernels.relu(g, x), kernels.cast(g, x, other), kernels.sum(g, x, 0, other),
-        kernels.sum(g, y, 1),
+        kernels.relu(g, x), kernels.cast(g, x, other),
     ]  # fmt: skip
     for k, result in enumerate(results):
         g.output(f"out{k}", result)
     assert_forms_agree(g)
-
-
-@pytest.mark.parametrize(
-    ("shape", "axis"), [((1, 5), 0), ((15, 40), 0), ((3, 200, 7), 1), ((4, 3, 30), -1), ((500,), 0)]
-)
-@pytest.mark.parametrize("tiles", [1, 100])
-def test_sums_of_small_integers(shape, axis, tiles):
-    x, g = np.random.default_rng(0).integers(-3, 4, shape).astype("f2"), graph(tiles)
-    g.output("sum", kernels.sum(g, g.input("x", x), axis, "float32"))
-    assert_run(g.plan().run(), sum=x.sum(axis, "f4") + 0)
-
-
-def test_a_sum_rounds_once_in_each_stage():
-    assert [stage_depths(n) for n in (1, 15, 16, 124, 125, 1000)] == [
-        [1],
-        [1],
-        [4, 1],
-        [12, 1],
-        [25, 5, 1],
-        [100, 10, 1],
-    ]
-    g = graph(4)
-    x = g.input("x", np.float16([2048, 1, 0, 0, 1] + [0] * 11))
-    g.output("one", kernels.sum(g, x[:15])), g.output("two", kernels.sum(g, x))
-    assert_run(g.plan().run(), one=np.float16(2050), two=np.float16(2048))
 
 
 def training_loop(**modes):
@@ -132,7 +105,6 @@ def test_stochastic_bits_do_not_depend_on_how_it_runs(scheduler, tiles_per_task,
         (lambda g, x: kernels.add(g, x, np.ones((2, 3))), "y must be a number"),
         (lambda g, x: kernels.relu(g, np.ones(3)), "takes tensors"),
         (lambda g, x: kernels.cast(g, x, "int32"), "float16 or float32"),
-        (lambda g, x: kernels.sum(g, x, 2), "no axis 2"),
     ],
 )
 def test_mistakes(mistake, message):
@@ -155,20 +127,6 @@ def test_a_result_whose_regions_are_out_of_order_in_memory(name):
     expected = 2 * values[::-1] if name == "dropout" else getattr(np, name)(values, values[::-1])
     assert_run(g.plan().run(), out=expected)
     assert_forms_agree(g)
-
-
-def test_a_float32_sum_of_halves_does_not_saturate_between_its_stages():
-    g = graph(4, ipus=4)
-    g.output("sum", kernels.sum(g, g.input("x", np.full(64, 10_000, "f2")), dtype="float32"))
-    g.output("chips", kernels.reduce_scatter(g, g.input("y", np.full(4, 40_000, "f2")), "float32"))
-    assert_run(g.plan().run(), sum=np.float32(640_000), chips=np.float32(160_000))
-
-
-def test_the_sum_of_everything():
-    g = graph(3)
-    x = g.input("x", np.arange(24, dtype="f4").reshape(2, 3, 4))
-    g.output("total", kernels.sum(g, x.T[1:], axis=None))
-    assert_run(g.plan().run(), total=np.float32(276 - 60))
 
 
 @pytest.mark.parametrize("workload", ["dropout", "scaled-add"])
