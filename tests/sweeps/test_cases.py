@@ -54,7 +54,6 @@ def test_a_file_gives_the_sweep_that_a_dict_does(workload, tmp_path):
         'case,size,keep,Notes\nsmall,64,0.5,"first, and\nbest"\nlarge one,4096,,\n',
         CLEAN + "Total,4160,0.5\n",
         CLEAN + "\nSum:,4160,\n",
-        CLEAN + ",4160,0.5\n",
         CLEAN + "TOTAL,4160,\nAverage,2080,\n",
     ],
 )
@@ -75,6 +74,33 @@ def test_digits_may_be_grouped_where_only_one_reading_suits(read):
 def test_rows_that_only_look_like_totals_are_cases(read):
     assert [*read("size\n1\n2\n3")] == ["1", "2", "3"]
     assert [*read("case,size\ntotal,1\nmean,5\nsum,9")] == ["total", "mean", "sum"]
+
+
+@pytest.mark.parametrize("last", [",4160,0.5", "all,4160,", "average,2080,"])
+def test_a_summary_that_could_be_a_case_is_not_left_out_in_silence(read, last):
+    with pytest.warns(tfl.TileflowWarning, match="line 4 is left out"):
+        assert read(CLEAN + last) == CASES
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_real_number_with_three_decimals_keeps_its_point(read, separator):
+    text = "case,a\nx,1.125\ny,2.250".replace(",", separator)
+    with pytest.warns(tfl.TileflowWarning, match="could be 1.125 or 1125") as caught:
+        assert read(text, "scaled-add") == {"x": {"a": 1.125}, "y": {"a": 2.25}}
+    assert len(caught) == 1
+    with pytest.raises(tfl.TileflowError, match=r"could be 1\.125 or 1125"):
+        read(f"{text}\nz{separator}0,5", "scaled-add")
+
+
+def test_a_function_gets_text_with_commas_unless_it_asks_for_a_number(read):
+    def layers(unknown, scale: float, shape: str, strides="1,1", keep=1.0):
+        raise AssertionError("only its parameters are read")
+
+    assert read("scale;shape;strides;keep\n0,5;64,128;3,5;0,25", layers) == {
+        "1": {"scale": 0.5, "shape": "64,128", "strides": "3,5", "keep": 0.25}
+    }
+    with pytest.warns(tfl.TileflowWarning, match="unknown gets '3,5' as text"):
+        assert read("case;unknown\na;3,5", layers) == {"a": {"unknown": "3,5"}}
 
 
 def test_a_footnote_that_is_read_as_a_case_is_pointed_out(read):

@@ -12,7 +12,7 @@ from typing import Any
 
 from tileflow import targets
 from tileflow.errors import TileflowError, TileflowWarning, reading
-from tileflow.sweeps.subjects import Cell, Subject
+from tileflow.sweeps.subjects import Cell, Function, Subject
 from tileflow.sweeps.tables import Row, Table, number_readings, read_table
 
 Cases = Mapping[str, Mapping[str, Any]] | str | os.PathLike[str] | None
@@ -55,19 +55,39 @@ def _parameter(subject: Subject, heading: str) -> str | None:
     return None
 
 
+def _label(row: Row) -> str:
+    return next(cell for cell in row.cells if cell)
+
+
+def _says_total(label: str) -> bool:
+    return bool(_TOTAL.fullmatch(label)) or label.lower().rstrip(":") == "sum"
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TileflowWarning, stacklevel=3)
+
+
 class _CaseTable:
     """A table's columns as parameters, and its rows as cases. An empty cell sets nothing."""
 
     def __init__(self, table: Table, subject: Subject) -> None:
         self._table, self._subject = table, subject
+        self._doubts: dict[str, str] = {}  # the first cell that may be misread, by parameter
         self._name_column = self._find_name_column()
         self._parameters = self._find_parameters()  # by column
 
     def cases(self) -> dict[str, dict[str, Cell]]:
         cases: dict[str, dict[str, Cell]] = {}
         earlier: list[Row] = []
+        is_past_total = False
         for row in self._table.rows:
             if self._is_summary(row, earlier):
+                is_past_total |= _says_total(_label(row))
+                if not is_past_total:  # "low, high, average" may just as well be three cases
+                    _warn(
+                        f"line {row.line} is left out, since it totals or averages the rows "
+                        "above; if it is a case, give it another name"
+                    )
                 continue
             earlier.append(row)
             name = self._name(row) or str(len(earlier))
@@ -75,8 +95,10 @@ class _CaseTable:
                 raise ValueError(f"line {row.line}: it has two cases named {name!r}")
             cases[name] = self._settings(row)
             if not cases[name] and _PROSE.search(name):
-                message = f"line {row.line} is read as a case; if it is a note, start it with '# '"
-                warnings.warn(message, TileflowWarning, stacklevel=2)
+                _warn(f"line {row.line} is read as a case; if it is a note, start it with '# '")
+        for name in self._parameters.values():
+            if name in self._doubts:
+                _warn(self._doubts[name])
         return cases
 
     def _name(self, row: Row) -> str:
@@ -96,8 +118,7 @@ class _CaseTable:
             return None
         names = self._table.column(0)
         if headings[0] and all(map(number_readings, names)) and not self._counts_the_rows(0):
-            message = f"{headings[0]!r} is no parameter, so its numbers only name the cases"
-            warnings.warn(message, TileflowWarning, stacklevel=2)
+            _warn(f"{headings[0]!r} is no parameter, so its numbers only name the cases")
         return 0
 
     def _is_misspelt_parameter(self, column: int) -> bool:
@@ -161,17 +182,34 @@ class _CaseTable:
         """A number may have a decimal comma or grouped digits, if only one reading suits `name`."""
         if self._table.separator == "," and self._suits(name, cell):
             return Cell(cell)
-        is_plain = "." in cell and "," not in cell and self._table.has_decimal_points
-        readings = [] if is_plain else number_readings(cell)
-        readings = [text for text in readings if self._suits(name, text)]
+        readings = [text for text in self._readings(name, cell) if self._suits(name, text)]
         if len(readings) > 1:
             first, second = (f"{float(text):g}" for text in readings)
-            raise ValueError(
-                f"{name} is {cell!r}, which could be {first} or {second}; write one of those"
-            )
+            doubt = f"{name} is {cell!r}, which could be {first} or {second}"
+            is_real = isinstance(self._subject.value(name, Cell(readings[0])), float)
+            if not is_real or self._table.has_decimal_commas or "," in cell:
+                raise ValueError(f"{doubt}; write one of those")
+            self._doubts.setdefault(name, f"{doubt}; its point is read as a decimal point")
         value = Cell(readings[0] if readings else cell)
         self._subject.value(name, value)
         return value
+
+    def _readings(self, name: str, cell: str) -> list[str]:
+        """The numbers that a cell could stand for here. With none, it is taken as it is."""
+        readings = number_readings(cell)
+        if "." in cell and "," not in cell:
+            return [] if self._table.has_decimal_points else readings
+        if isinstance(self._subject, Function) and readings and readings != [cell]:
+            # A user's function may want text such as "64,128", and split it by itself.
+            declared = self._subject.declared_type(name)
+            if declared is None:
+                self._doubts.setdefault(
+                    name,
+                    f"{name} gets {cell!r} as text; if that is a number, annotate the parameter "
+                    "as float or int",
+                )
+            return readings if declared in (int, float) else []
+        return readings
 
     def _suits(self, name: str, text: str) -> bool:
         try:
@@ -184,7 +222,7 @@ class _CaseTable:
         """Whether the row totals or averages the earlier ones, as a spreadsheet's last row may."""
         if not earlier:
             return False
-        label = next(cell for cell in row.cells if cell)
+        label = _label(row)
         is_unnamed = not self._name(row) and len(earlier) > 1 and all(map(self._name, earlier))
         if _MEAN.fullmatch(label):
             return self._adds_up(row, earlier, divisor=len(earlier))

@@ -41,6 +41,17 @@ class Function:
             raise unknown(f"{self.name} parameter", name, dict.fromkeys(self._own + machine))
         return name
 
+    def declared_type(self, name: str) -> type | None:
+        """int, float or str, if the parameter's annotation or else its default says so."""
+        if self._is_machine(name):
+            return float
+        if parameter := inspect.signature(self.function).parameters.get(name):
+            for declared in parameter.annotation, type(parameter.default):
+                for kind in int, float, str:
+                    if declared in (kind, kind | None, kind.__name__, f"{kind.__name__} | None"):
+                        return kind
+        return None
+
     def value(self, name: str, value: Any) -> Any:
         if self._is_machine(name):
             return named.machine_value(name, value)

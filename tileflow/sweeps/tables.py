@@ -37,6 +37,12 @@ class Table:
         is_shown = any(_DECIMAL.fullmatch(x) and not _GROUPED.fullmatch(x) for x in with_points)
         return is_shown or self.separator == ","
 
+    @cached_property
+    def has_decimal_commas(self) -> bool:
+        """Whether some number in the file has a comma that can only be a decimal one."""
+        with_commas = [cell for row in self.rows for cell in row.cells if "," in cell]
+        return any(_DECIMAL.fullmatch(x) and not _GROUPED.fullmatch(x) for x in with_commas)
+
 
 def read_table(path: Path, is_heading: Callable[[str], bool]) -> Table:
     """The table under the first row that has a known heading. What is above that is a title."""
