@@ -153,6 +153,18 @@ def test_a_strong_definition_takes_the_place_of_weak_ones(assemble):
         assert asm.Tile(program).get(shared, "i4", 1) == value
 
 
+@pytest.mark.parametrize("sizes", [(4, 64), (64, 4)])
+def test_a_common_variable_is_as_large_as_any_file_asks(assemble, sizes):
+    first, second = (f".comm shared, {size}\n.lcomm after{size}, 4" for size in sizes)
+    program = assemble(first, second)
+    assert program.address("after64") - program.address("shared") == 64
+
+
+def test_a_character_may_be_one_that_parts_statements_or_operands(assemble):
+    program = assemble(".data\ntable: .byte ';', ',', '#', '{', 'a','b' # that's all")
+    assert bytes(table(program, 6)) == b";,#{ab"
+
+
 def test_common_variables_are_shared_unless_local(assemble):
     variables = ".comm both, 12, 16\n.local own\n.comm own, 4, 4\n.data\n"
     first = variables + "table: .int both, own, more"

@@ -22,6 +22,8 @@ def data(program):
         ("1 ? 0 : 1 / 0", False), ("(1 ? -1 : 0u) > 0", True), ("'a' == 97", True),
         ("UNKNOWN", False), ("HAS_ZERO", True), ("HAS_NEITHER", False), ("!defined(ZERO)", False),
         ("TWICE(defined ZERO) == 2", True), ("~0 == -1 /* comment */", True),
+        ("(1, 0)", False), ('__has_include("0.S")', True), ("__has_include(<0.S>)", False),
+        ("__has_include(<arch/gc_tile_defines.h>) && 1", True), ('__has_include("no.h")', False),
     ],
 )  # fmt: skip
 def test_conditions_follow_c(assemble, condition, holds):

@@ -89,6 +89,9 @@ class _Parser:
         token = self._next()
         if token == "(":
             inner = self.choice(is_live)
+            while self._ahead[-1] == ",":
+                self._next()
+                inner = self.choice(is_live)
             self.expect(")")
             return inner
         if token == "!":

@@ -48,14 +48,18 @@ def link(files: list[ObjectFile], layout: Layout, stacks: machine.Stacks) -> dic
     """The global symbols, which every file can then use.
 
     A strong definition takes the place of any weak one, and the first weak one that of the later
-    ones. The symbols that Poplar's linker gives are there unless a file defines them.
+    ones. Files that share a `.comm` variable get the largest. The symbols that Poplar's linker
+    gives are there unless a file defines them.
     """
     weak: dict[str, Value] = {}
+    weak_sizes: dict[str, int] = {}
     strong: dict[str, Value] = {}
     for symbols in (file.symbols for file in files):
         for name in sorted(symbols.exported & symbols.values.keys()):
             if name in symbols.weak:
-                weak.setdefault(name, symbols.values[name])
+                size = symbols.common_sizes.get(name, 0)
+                if size > weak_sizes.get(name, -1):
+                    weak[name], weak_sizes[name] = symbols.values[name], size
             elif name in strong and name in symbols.labels:
                 raise AssemblyError.at(symbols.labels[name], f"another file defines {name} too")
             else:

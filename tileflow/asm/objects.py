@@ -28,6 +28,7 @@ _IGNORED = re.compile(
     r"|cfi_\w+|(allow|warn_on|error_on)_invalid_(bundles|operands|execution_mode|repeat))"
 )
 _NOT_LOADED = re.compile(r"\.(stack_size|debug_|llvm[._]|note\b|comment$)")
+_ITEM = re.compile(r"((?:'.'|[^,])*+),")
 _BUNDLE_FORM = "a bundle is { main instruction ; auxiliary instruction }"
 _TOO_LARGE = "the program is larger than any tile's memory"
 
@@ -214,6 +215,7 @@ class ObjectFile:
         if not is_local and name not in self._locals:
             self.symbols.exported.add(name)
             self.symbols.weak.add(name)
+            self.symbols.common_sizes[name] = size
 
     def _add_contents(self, name: str, rest: str) -> None:
         if name in (".align", ".balign", ".p2align"):
@@ -273,4 +275,5 @@ class ObjectFile:
 
 
 def _listed(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",")] if text else []
+    """The parts between commas. The character `','` is no such comma."""
+    return [part.strip() for part in _ITEM.findall(f"{text},")] if text else []

@@ -4,7 +4,7 @@ import copy
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -121,22 +121,37 @@ class _Preprocessor(Preprocessor):
         except ValueError as error:
             raise AssemblyError.at(self.where, error) from None
 
-    def _with_defined_answered(self, tokens: list[Any]) -> list[Any]:
-        """`defined X` and `defined(X)` become 1 or 0, before X can be expanded."""
+    def _with_queries_answered(self, tokens: list[Any]) -> list[Any]:
+        """`defined` and `__has_include` become 1 or 0, before their operands can be expanded."""
+        queries = {"defined": self._is_defined, "__has_include": self._has_include}
         answered: list[Any] = []
         words = (token for token in tokens if token.value.strip())
         for token in words:
-            if token.value == "defined":
-                operand = [word.value for word in islice(words, 1)]
-                if operand == ["("]:
-                    operand = [word.value for word in islice(words, 2)]
-                    operand = operand[:1] if operand[1:] == [")"] else []
-                if not operand or not operand[0].isidentifier():
-                    raise TileflowError("defined needs the name of a macro after it")
+            if query := queries.get(token.value):
+                answer = query(word.value for word in words)
                 token = copy.copy(token)
-                token.type, token.value = self.t_INTEGER, str(int(operand[0] in self.macros))
+                token.type, token.value = self.t_INTEGER, str(int(answer))
             answered.append(token)
         return answered
+
+    def _is_defined(self, words: Iterator[str]) -> bool:
+        """This takes `X` or `(X)` from the words."""
+        operand = [*islice(words, 1)]
+        if operand == ["("]:
+            operand = [*islice(words, 2)]
+            operand = operand[:1] if operand[1:] == [")"] else []
+        if not operand or not operand[0].isidentifier():
+            raise TileflowError("defined needs the name of a macro after it")
+        return operand[0] in self.macros
+
+    def _has_include(self, words: Iterator[str]) -> bool:
+        """This takes `("FILE")` or `(<FILE>)` from the words."""
+        operand = "".join(takewhile(lambda word: word != ")", words))
+        if not (header := re.fullmatch(r'\((?:"(.+)"|<(.+)>)', operand)):
+            raise TileflowError('__has_include needs ("FILE") or (<FILE>) after it')
+        quoted, bracketed = header.groups()
+        folders = [*self.temp_path, *self.path] if quoted else self.path
+        return any(Path(folder, quoted or bracketed).is_file() for folder in folders)
 
     def on_file_open(self, is_system_include: bool, path: str) -> io.StringIO:
         if not Path(path).is_file():
@@ -184,7 +199,7 @@ class _Preprocessor(Preprocessor):
         if self._tokens > MAX_TOKENS or self._depth > MAX_DEPTH:
             raise TileflowError(f"#defines expand past {MAX_TOKENS:,} tokens, or {MAX_DEPTH} deep")
         if self._is_in_condition:  # A macro's replacement may have a `defined` of its own.
-            tokens = self._with_defined_answered(tokens)
+            tokens = self._with_queries_answered(tokens)
         self._depth += 1
         tokens = super().expand_macros(tokens, [*expanding_from])
         self._depth -= 1

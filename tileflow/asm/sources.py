@@ -12,7 +12,7 @@ MAX_DEPTH = 50  # of includes, and of macros of either kind
 
 STRING = r'"(?:[^"\\]|\\.)*"'
 LABEL = re.compile(rf"\s*({SYMBOL}|\d+)\s*:")
-_STATEMENT = re.compile(rf"{LABEL.pattern}|#.*|[{{}}]|(?:{STRING}|[^;{{}}#])+")
+_STATEMENT = re.compile(rf"{LABEL.pattern}|#.*|[{{}}]|(?:{STRING}|'.'|[^;{{}}#])+")
 
 
 class Where(NamedTuple):

@@ -18,6 +18,7 @@ class Symbols:
         self.labels: dict[str, Where] = {}
         self.exported: set[str] = set()
         self.weak: set[str] = set()  # exported, but another file's definition may take their place
+        self.common_sizes: dict[str, int] = {}  # of the weak ones that `.comm` reserves
         self.imported: Mapping[str, Value] | None = None  # set by the linker
         self._here, self._warn = here, warn
         self._numbered: Counter[str] = Counter()  # how often each numeric label has been defined
