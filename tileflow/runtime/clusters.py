@@ -23,7 +23,7 @@ from tileflow.runtime.tasks import Tasks, task_name
 
 T = TypeVar("T")
 
-ATTEMPTS = 4  # in a row that gain nothing
+ATTEMPTS = 4  # failures with no progress between them, before giving up
 SCATTERED_AT_ONCE = 16
 WATCH_SECONDS = 1.0  # between looks at the Dask workers, while tasks run
 # A run cannot regroup its tiles. It is cut for at least so many threads, so that it has tasks for
@@ -38,8 +38,11 @@ class OutputsLost(TileflowError):
 class Cluster:
     """A `Runner` whose handles are futures.
 
-    Each run of tiles is loosely pinned to a Dask worker, so messages travel and memories stay.
-    The pins are dealt again before each window, among the Dask workers that there are by then.
+    A task simulates a group of neighbouring tiles. Each group is pinned to a Dask worker, so that
+    messages travel and tile memories stay. A pin is only a preference, which Dask may overrule.
+
+    A program arrives as a series of small graphs, or windows, with one call of `run` for each.
+    Before each, the pins are dealt again among the Dask workers that are running by then.
     """
 
     is_remote = True
@@ -55,7 +58,10 @@ class Cluster:
         self._roster.require(cargo)
 
     def place(self, tasks: list[Task]) -> list[Any]:
-        """Scattering keeps large inputs out of the graph."""
+        """Make the first pins, and send each group its memory.
+
+        The memories are made here and scattered, which keeps large inputs out of Dask's graph.
+        """
         self._pins = {_first_tile(task): "" for task in tasks}
         self._deal()
         shares = [[*share] for _, share in groupby(tasks, lambda x: self._pins[_first_tile(x)])]
@@ -78,9 +84,11 @@ class Cluster:
         return list(self.client.gather(handles))
 
     def keep(self, handles: list[Any]) -> list[Any]:
-        """Dask answers the loss of a result by running its task again, and these then say why not.
+        """Futures for the same values, which raise `OutputsLost` if their Dask worker dies.
 
-        Without them it would find that the run's inputs are gone, and cancel without a reason.
+        Dask recomputes a lost result from its dependencies. A run's inputs are gone by then, so
+        Dask would cancel the original future and give no reason. The new futures have no
+        dependencies, so it runs `_take_over` again, which finds nothing and says why.
         """
         name, holders = task_name("kept", uuid.uuid4().hex), self.client.who_has(handles)
         tasks: Tasks = {}
@@ -102,8 +110,13 @@ class Cluster:
                 future.release()
 
     def persevere(self, attempt: Callable[[], T], gains: Callable[[], int]) -> T:
-        """Dask cannot recompute what was scattered, so it cancels all that depended on it."""
-        failures: list[int] = []
+        """Call `attempt` again whenever it fails because a Dask worker was lost.
+
+        Dask cannot recover by itself, since it cannot recompute what was scattered. `gains` counts
+        the work that is safe so far, and `ATTEMPTS` failures at one count end the run. An error
+        on a healthy cluster is the program's own, and is raised at once.
+        """
+        failures: list[int] = []  # the gains at each
         while True:
             departures = self._roster.departures
             try:
@@ -113,7 +126,8 @@ class Cluster:
                     raise
                 loss = str(error)
             except Exception as error:
-                # Tasks fail in many ways beside a Dask worker that is dying, or that is a stranger.
+                # A dying Dask worker makes tasks fail in many ways, so the roster is asked instead.
+                # If the cause is a newcomer with another tileflow, the refresh raises that error.
                 self._roster.refresh()
                 is_loss = isinstance(error, CancelledError | KilledWorker)
                 is_loss |= self._roster.departures > departures
@@ -127,6 +141,7 @@ class Cluster:
                 )
 
     def _deal(self) -> None:
+        """Share the groups of tiles among the running Dask workers, once there is one."""
         self._roster.wait()
         self._pins = rebalance(self._pins, self._roster.threads)
 

@@ -1,21 +1,21 @@
-"""Which Dask worker holds which run of tiles."""
+"""Which Dask worker holds which group of neighbouring tiles."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-Pins = dict[int, str]  # a Dask worker's address, by the first tile of a run
+Pins = dict[int, str]  # a Dask worker's address, by the first tile of a group
 
 
 def rebalance(pins: Pins, threads: Mapping[str, int]) -> Pins:
-    """Give each Dask worker runs in proportion to its threads.
+    """Give each Dask worker groups in proportion to its threads.
 
-    A run stays where it is while that Dask worker has room, since moving it moves its memory. The
-    others are dealt in order, so that neighbours stay together.
+    A group stays where it is while that Dask worker has room, since moving it moves its memory.
+    The others are dealt in order, so that neighbours stay together.
     """
     threads_before = np.cumsum([0, *threads.values()])
-    runs_before = threads_before * len(pins) // threads_before[-1]
-    room = dict(zip(threads, np.diff(runs_before).tolist(), strict=True))
+    groups_before = threads_before * len(pins) // threads_before[-1]
+    room = dict(zip(threads, np.diff(groups_before).tolist(), strict=True))
     staying: Pins = {}
     for tile, address in sorted(pins.items()):
         if room.get(address):

@@ -20,10 +20,14 @@ WAITING_SECONDS = 0.1  # between looks at a cluster that has none
 
 
 class Roster:
-    """The Dask workers of a cluster. Each is examined when it is first seen."""
+    """The Dask workers of a cluster, as they were at the last `refresh`.
+
+    Each is examined when it is first seen: it must have the client's tileflow, and be able to
+    import what `require` was given. One that fails is an error, since Dask may give it any task.
+    """
 
     def __init__(self, client: Client) -> None:
-        self.threads: dict[str, int] = {}  # by address, of those that take tasks
+        self.threads: dict[str, int] = {}  # by address, of the examined ones that take tasks
         self.resting: list[str] = []  # those that are paused, or about to leave
         self.departures = 0  # how many have left so far
         self._client = client
@@ -33,9 +37,10 @@ class Roster:
         self._examine_again()
 
     def require(self, cargo: Any) -> None:
-        """Check that the scheduler and every Dask worker can unpickle `cargo`.
+        """Require the scheduler and every Dask worker to have the modules that `cargo` needs.
 
-        A Dask worker that cannot unpickle a task dies, and tells the client nothing.
+        The scheduler is checked now, and the Dask workers at the next `refresh`. Without the
+        check, one that cannot unpickle a task would die and tell the client nothing.
         """
         self._references = _references_in(cargo)
         self._examine_again()
@@ -74,13 +79,14 @@ class Roster:
         return self._examined <= self._client.run(int, on_error="ignore").keys()
 
     def _examine_again(self) -> None:
+        """Examine the scheduler, and treat every Dask worker as a newcomer."""
         if self._client.status != "running":
             raise no_scheduler()
         self._examined.clear()
         _judge("scheduler", *self._client.run_on_scheduler(_examiner(), self._references))
 
     def _examine(self, addresses: list[str]) -> None:
-        """One that does not answer gets no tiles, and is asked again next time."""
+        """A Dask worker that does not answer gets no tiles, and is asked again next time."""
         answers = self._client.run(
             _examiner(), self._references, workers=addresses, on_error="ignore"
         )
@@ -121,6 +127,7 @@ def _examiner() -> Callable[[bytes], tuple[str, str]]:
 
 
 def _judge(who: str, installed: str, import_failure: str) -> None:
+    """Refuse a process whose answer to the examiner differs from this one's own."""
     own, _ = _examiner()(cloudpickle.dumps([]))
     if installed != own:
         raise TileflowError(
