@@ -1,12 +1,7 @@
 """The schema's versions, and how a result of an earlier one is brought up to date as it loads.
 
 To change what a run or a sweep stores, write a function that gives an older result the same
-change, and append it to `MIGRATIONS`. That raises the schema's version. For example:
-
-    def _add_scopes(profile: xr.Dataset) -> xr.Dataset:
-        return profile.assign_coords(scope=("step", [""] * profile.sizes["step"]))
-
-    MIGRATIONS = [Migration(profile=_add_scopes)]
+change, and append it to `MIGRATIONS`. That raises the schema's version.
 
 A migration spells out its names and labels, since the schema's constants will move on. What an
 older release did not record is NaN or empty text, unless it is known to have been zero.
@@ -17,6 +12,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeVar
 
+import numpy as np
 import xarray as xr
 
 from tileflow.versions import __version__
@@ -42,8 +38,15 @@ class Migration:
     record: Callable[[dict[str, Any]], dict[str, Any]] = _unchanged
 
 
+def _add_scopes_and_clocks(profile: xr.Dataset) -> xr.Dataset:
+    """Schema 1 had no scopes or operations, and all the tiles of its machine kept one clock."""
+    blank = np.full(profile.sizes["step"], "")
+    labelled = profile.assign_coords(scope=("step", blank), operation=("step", blank.copy()))
+    return labelled.assign_attrs(tiles_per_clock=profile.attrs["tiles"])
+
+
 # The first leads from version 1 to version 2, and so on.
-MIGRATIONS: list[Migration] = []
+MIGRATIONS: list[Migration] = [Migration(profile=_add_scopes_and_clocks)]
 
 
 def schema_version() -> int:

@@ -1,16 +1,18 @@
 """The schema of a profile."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from tileflow.errors import TileflowError
-from tileflow.folded import Folded
+from tileflow.folded import Folded, Lifetimes
 from tileflow.numerics import NAN, OVERFLOW
 from tileflow.plan.memory import CATEGORIES, Memory
 from tileflow.plan.schedules import Schedule
 from tileflow.plan.totals import PHASES, Findings, tiles_per_bin, totals
+from tileflow.results import lazy
 
 # Each variable's dimensions, units and meaning.
 SCHEMA = {
@@ -62,9 +64,21 @@ def profile_of(result: xr.DataTree | xr.Dataset, timed: bool = False) -> xr.Data
     return result
 
 
+def folded(profile: xr.Dataset, name: str) -> Folded:
+    """A variable along steps and tiles, in the form that every view works from.
+
+    A row holds the tiles that keep one clock. Those are a chip's, except in results of schema 1,
+    where the whole machine went in step.
+    """
+    tiles = profile.sizes["tile"]
+    clocks = tiles // int(profile.attrs.get("tiles_per_clock", tiles))
+    return lazy.as_folded(profile.variables[name], clocks)
+
+
 def unknown_cycles(profile: xr.Dataset) -> str:
     """Which cycles are unknown, if any are."""
-    names = profile.step_name.values[np.isnan(profile.cycles.values[:, 0, -1])]
+    is_unknown = np.isnan(folded(profile, "cycles").by_chip(np.max)).any(axis=(1, 2))
+    names = profile.step_name.values[is_unknown]
     if not len(names):
         return ""
     until = "until it runs with values, or its codelet has slots"
@@ -87,20 +101,27 @@ def step_names(profile: xr.Dataset) -> list[str]:
 
 
 def with_exceptions(profile: xr.Dataset, flags: Folded) -> xr.Dataset:
-    raised = {name: flags.expanded() & flag > 0 for name, flag in EXCEPTIONS.items()}
-    return profile.assign(
-        {name: (("step", "tile"), x, {"units": "1"}) for name, x in raised.items()}
-    )
+    """The profile of a run with values, which also says where halves overflowed or became NaN."""
+    variables = {}
+    for name, flag in EXCEPTIONS.items():
+        raised = Folded(flags.rows & flag > 0, flags.index)
+        variables[name] = _variable("step tile", raised, {"units": "1"}, profile.sizes["tile"])
+    return profile.assign(variables)
+
+
+def _variable(dims: str, values: Any, attrs: dict[str, str], tiles: int) -> xr.Variable:
+    if isinstance(values, Folded | Lifetimes):
+        return lazy.variable(dims.split(), values, attrs, tiles)
+    return xr.Variable(dims.split(), values, attrs)
 
 
 def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Dataset:
     """Cycles, traffic and memory. A repeated step appears once, with its totals and its count."""
     target, values = schedule.target, totals(schedule, memory, findings)
-    values = {k: v.expanded() if hasattr(v, "expanded") else v for k, v in values.items()}
     tile, links = np.arange(target.total_tiles), target.links
     return xr.Dataset(
         {
-            name: (dims.split(), values[name], {"units": units, "long_name": meaning})
+            name: _variable(dims, values[name], {"units": units, "long_name": meaning}, len(tile))
             for name, (dims, units, meaning) in SCHEMA.items()
         },
         coords={
@@ -124,6 +145,7 @@ def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Datase
         attrs={
             "steps": len(schedule.steps),
             "tiles": target.total_tiles,
+            "tiles_per_clock": target.tiles,
             "tiles_per_bin": tiles_per_bin(target),
             **{name: getattr(target, name) for name in ("tile_memory", "clock", "flops_per_cycle")},
             "receive_bandwidth": target.exchange_bandwidth * (1 + target.paired_receive),
