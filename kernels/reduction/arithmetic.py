@@ -1,7 +1,10 @@
-"""The codelet that sums, as PopLibs' ReduceAdd does.
+"""The codelets that sum, as PopLibs' ReduceAdd does.
 
 A vertex has `terms` [term, ...] and writes `out`, their sum along the first axis. It adds in
 float32, in order of index, and rounds once. Its workers take groups of 16 bytes of a term in turn.
+
+A term of just one group, as in the sum of a vector, would leave five workers idle. So there is also
+a form that runs on one worker, and a tile can work on six of those vertices at once.
 """
 
 import numpy as np
@@ -27,8 +30,9 @@ def _sum_numpy(vertices: Vertices) -> None:
             out[:] = total
             continue
         for turn, mine in enumerate(by_worker(out, GROUP_BYTES // terms.itemsize)):
-            worker = vertices.workers[vertices.worker[vertex] + turn]
-            out[mine] = _to_half_in_pairs(total[mine], worker)
+            if len(mine):
+                worker = vertices.workers[vertices.worker[vertex] + turn]
+                out[mine] = _to_half_in_pairs(total[mine], worker)
 
 
 def _to_half_in_pairs(sums: np.ndarray, worker: np.ndarray) -> np.ndarray:
@@ -77,4 +81,12 @@ def _sum_cost(vertices: Vertices) -> Cost:
     )
 
 
+def _narrow_sum_cost(vertices: Vertices) -> Cost:
+    """An estimate: what ReduceAdd's one busy worker would take."""
+    terms, out = vertices["terms"], vertices["out"]
+    counted = REDUCE_ADD[terms.data.itemsize, out.data.itemsize]
+    return Cost(counted.slots(1, terms.shape[:, 0], vertices.target.generation))
+
+
 SUM = Codelet("Sum", _sum, _sum_cost, writes=("out",), reference=_sum_numpy)
+NARROW_SUM = Codelet("NarrowSum", _sum, _narrow_sum_cost, writes=("out",), reference=_sum_numpy)

@@ -1,38 +1,40 @@
 """`sum`: along some axes of a tensor, wherever the terms live."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Choice, Graph, Operation, Result, Tensor, TileflowError
+from tileflow import Choice, Graph, Operation, Replication, Result, Tensor, TileflowError
 from tileflow.kernels.arguments import float_type, floating
 from tileflow.kernels.reduction.spreading import DEFAULT_GRAIN, sum_evenly
-from tileflow.parameters import Count, convert
+from tileflow.parameters import Count, Flag, convert
 
 
 def sum(
     graph: Graph,
     x: Tensor,
-    axis: int | None = 0,
+    axis: int | Sequence[int] | None = 0,
     dtype: DTypeLike | None = None,
     *,
+    keepdims: bool = False,
     grain: int = DEFAULT_GRAIN,
 ) -> Tensor:
-    """The sum along an axis, or of everything for `axis=None`, wherever the terms live.
+    """The sum along an axis, a tuple of axes, or all of them for `axis=None`.
 
-    The result is `dtype`, by default that of `x`. A stage adds in float32, in order of index, and
-    rounds once. Fewer than 16 terms take one stage, fewer than 125 two, and more three. Between
-    stages the sums have the wider of the two types. The result is spread in whole runs of `grain`
-    elements, over the chips that hold the first terms.
+    The result is `dtype`, by default that of `x`. With `keepdims`, the summed axes stay, with a
+    size of 1. A stage adds in float32, in row-major order, and rounds once. Fewer than 16 terms
+    take one stage, fewer than 125 two, and more three. Between stages the sums have the wider of
+    the two types. The result is spread in whole runs of `grain` elements, over the chips that hold
+    the first terms.
     """
-    dtype = sum_type("sum", x, dtype)
-    axis, grain = convert("axis", axis, int | None), convert("grain", grain, Count)
-    if axis is None:
-        x, axis = x.reshape(x.size), 0
-    if not -x.ndim <= axis < x.ndim or not x.shape[axis]:
-        raise TileflowError(f"{x!r} has no axis {axis} with terms to sum")
-    total: Tensor = graph.apply(Sum(axis % x.ndim, dtype, grain), x)
+    dtype, axes = sum_type("sum", x, dtype), _summed_axes(x, axis)
+    keepdims, grain = bool(convert("keepdims", keepdims, Flag)), convert("grain", grain, Count)
+    total: Tensor = graph.apply(Sum(axes, dtype, grain), x)
+    if keepdims:
+        return total.reshape([1 if k in axes else size for k, size in enumerate(x.shape)])
     return total
 
 
@@ -42,18 +44,42 @@ def sum_type(name: str, x: Tensor, dtype: DTypeLike | None) -> np.dtype:
     return term_type if dtype is None else float_type("dtype", dtype)
 
 
+def _summed_axes(x: Tensor, axis: int | Sequence[int] | None) -> tuple[int, ...]:
+    """The axes that the user named, counted from the first and in ascending order."""
+    if axis is None:
+        axis = tuple(range(x.ndim))
+    named = axis if isinstance(axis, tuple | list) else [axis]
+    axes = set()
+    for number in (convert("axis", each, int) for each in named):
+        if not -x.ndim <= number < x.ndim or not x.shape[number]:
+            raise TileflowError(f"{x!r} has no axis {number} with terms to sum")
+        if number % x.ndim in axes:
+            raise TileflowError(f"axis={axis} names axis {number % x.ndim} of {x!r} twice")
+        axes.add(number % x.ndim)
+    return tuple(sorted(axes))
+
+
 @dataclass(frozen=True)
 class Sum(Operation):
-    axis: int
+    axes: tuple[int, ...]  # ascending
     dtype: np.dtype
     grain: int
 
     def result(self, x: Tensor) -> Result:
-        return Result("sum", x.shape[: self.axis] + x.shape[self.axis + 1 :], self.dtype)
+        return Result("sum", tuple(x.shape[axis] for axis in self._kept_axes(x)), self.dtype)
 
     def reference(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(x.sum(axis=self.axis))
+        return np.asarray(x.sum(axis=self.axes))
+
+    def replication(self, chips: int, x: Tensor) -> Replication | None:
+        """If the first axis is kept, chips that each hold a part of it need nothing of the rest."""
+        return Replication((True,), is_preferred=True) if 0 in self._kept_axes(x) else None
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
-        terms = x.transpose(self.axis, *(k for k in range(x.ndim) if k != self.axis))
-        return sum_evenly(graph, terms, self.dtype, self.grain)
+        term_count = math.prod(x.shape[axis] for axis in self.axes)
+        summed_first = x.transpose(*self.axes, *self._kept_axes(x))
+        rows = summed_first.reshape(term_count, x.size // term_count)
+        return sum_evenly(graph, rows, self.dtype, self.grain).reshape(self.result(x).shape)
+
+    def _kept_axes(self, x: Tensor) -> list[int]:
+        return [axis for axis in range(x.ndim) if axis not in self.axes]

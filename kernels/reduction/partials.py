@@ -146,7 +146,8 @@ def _stages(
     steps, term_count = [], count
     for stages_left in range(MOST_STAGES, 0, -1):
         is_run = (count > 1) & (stage_count(count) >= stages_left)
-        depth = np.where(is_run, np.ceil(term_count ** (1 - 1 / stages_left)), term_count)
+        ideal_depth = np.round(term_count ** (1 - 1 / stages_left), 9)  # so that 125 gives 25
+        depth = np.where(is_run, np.ceil(ideal_depth), term_count)
         steps.append(_stage(target, np.ceil(term_count / depth), part_at(depth), dtype, is_run))
         term_count = depth
     return steps

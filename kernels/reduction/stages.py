@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Graph, Regions, Tensor
+from tileflow import Codelet, Graph, Regions, Tensor
 from tileflow.columns import ceil_div
-from tileflow.kernels.reduction.arithmetic import SUM
+from tileflow.kernels.reduction.arithmetic import NARROW_SUM, SUM
+from tileflow.kernels.reduction.costs import GROUP_BYTES
 
 # From so many terms on, PopLibs sums in two stages, and in three.
 TWO_STAGES, THREE_STAGES = 16, 125
@@ -66,9 +67,17 @@ def _emit_stage(graph: Graph, terms: Tensor, sums: Tensor, assignment: Assignmen
     first = first_term(assignment.section, term_count, depth)
     stop = first_term(assignment.section + 1, term_count, depth)
     out = assignment.boxes(sums, assignment.section)
+    sections = assignment.boxes(terms, first, stop - first)
     graph.map(out, assignment.tile)
     with graph.compute_set(sums.name) as step:
-        step.add(SUM, assignment.tile, terms=assignment.boxes(terms, first, stop - first), out=out)
+        step.add(_codelet(assignment, terms.dtype), assignment.tile, terms=sections, out=out)
+
+
+def _codelet(assignment: Assignment, dtype: np.dtype) -> Codelet:
+    """One-worker vertices are faster if a tile has several, and none has work for two workers."""
+    is_narrow = (assignment.shape.prod(axis=1) * dtype.itemsize <= GROUP_BYTES).all()
+    most_on_a_tile = np.bincount(assignment.tile).max(initial=0)
+    return NARROW_SUM if is_narrow and most_on_a_tile > 1 else SUM
 
 
 def first_term(section: Any, term_count: int, depth: int) -> Any:

@@ -26,6 +26,24 @@ def test_collectives(ipus, size):
         assert {tile // 3 for tile, _ in everywhere[chip].regions()} == {chip}
 
 
+@pytest.mark.parametrize("chips", [[2], [1, 3], [0, 2, 3]])
+def test_collectives_work_among_the_chips_in_use(chips):
+    g, x = graph(3, ipus=4), small(len(chips), 200)
+    with g.on(chips):
+        g.output("sums", sums := kernels.all_reduce(g, g.input("x", x)))
+    expected = np.tile(x.sum(axis=0), (len(chips), 1)) + np.float16(0)
+    assert_run(g.plan().run(), sums=expected)
+    np.testing.assert_array_equal(g.reference()["sums"], expected)
+    for place, chip in enumerate(chips):
+        assert {tile // 3 for tile, _ in sums[place].regions()} == {chip}
+
+
+def test_a_reduce_scatter_needs_a_term_for_each_chip_in_use():
+    g = graph(3, ipus=4)
+    with g.on([0, 1]), pytest.raises(tfl.TileflowError, match="must be the 2 chips"):
+        kernels.reduce_scatter(g, g.input("x", small(4, 8)))
+
+
 def test_an_all_reduce_sends_the_least_that_it_can():
     g = graph(4, ipus=8)
     g.output("y", kernels.all_reduce(g, g.input("x", small(8, 4096))))
