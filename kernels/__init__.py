@@ -4,7 +4,7 @@ from tileflow.kernels.depthwise.operation import conv, conv_grad_input, conv_gra
 from tileflow.kernels.elementwise import add, cast, fill, multiply, relu
 from tileflow.kernels.gradw.operation import sparse_gradw
 from tileflow.kernels.masks import block_mask
-from tileflow.kernels.products.dense import matmul
+from tileflow.kernels.products.dense.operation import matmul, product
 from tileflow.kernels.products.sparse import sparse_matmul
 from tileflow.kernels.random import dropout
 from tileflow.kernels.reduction.collectives import all_gather, all_reduce, reduce_scatter
@@ -14,6 +14,6 @@ from tileflow.kernels.transpose import block_transpose
 
 __all__ = [
     "add", "all_gather", "all_reduce", "block_mask", "block_transpose", "cast", "conv",
-    "conv_grad_input", "conv_grad_weight", "dropout", "fill", "matmul", "multiply",
+    "conv_grad_input", "conv_grad_weight", "dropout", "fill", "matmul", "multiply", "product",
     "reduce_scatter", "relu", "scaled_add", "sparse_gradw", "sparse_matmul", "sum",
 ]  # fmt: skip

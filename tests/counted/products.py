@@ -7,7 +7,8 @@ from asm.references import field, get, panels, put, slots_of, type_name
 
 import tileflow as tfl
 from counted import DTYPES, PRODUCT_TYPES, TARGETS, Case
-from tileflow.kernels.products import costs, dense, static
+from tileflow.kernels.products import costs, static
+from tileflow.kernels.products.dense.arithmetic import STARTING
 from tileflow.kernels.vectors import VECTOR_BYTES
 
 
@@ -39,7 +40,7 @@ class Dense(Case):
 
     def kernel(self, run):
         x, w, out = map(field, self.operands())
-        run(dense.DENSE, x=x, w=w, out=out, zero=True)
+        run(STARTING, x=x, w=w, out=out, zero=True)
         return out.data
 
     def worklist(self, x_row, out_row):

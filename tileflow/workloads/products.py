@@ -9,7 +9,7 @@ from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Parallel
 from tileflow.kernels.masks import dense_weights
-from tileflow.kernels.products import dense
+from tileflow.kernels.products.dense import operation as dense
 from tileflow.kernels.products.sparse import sparse_matmul
 from tileflow.kernels.transpose import Block
 from tileflow.parameters import Count, File, Fraction

@@ -1,0 +1,1 @@
+"""Dense matrix products, plain and batched."""

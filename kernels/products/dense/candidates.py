@@ -1,0 +1,147 @@
+"""The grids on which a dense product can run, and an estimate of the time and memory of each."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tileflow import Candidates, Estimate, Slicing, TileflowError
+from tileflow.columns import ceil_div, expand, part_counts
+from tileflow.kernels.grids import check_pinned, spelt
+from tileflow.kernels.products.dense.costs import MOST_ROWS, state_bytes
+from tileflow.kernels.products.dense.work import DenseWork, K, M, N
+from tileflow.kernels.products.operands import above_even_share, is_counted_as_placed_here
+from tileflow.kernels.reduction.partials import summing_steps
+
+Pinned = tuple[int, int, int] | None  # a chip's parts of m, k and n
+
+
+@dataclass(frozen=True)
+class _Load:
+    """The work of the busiest tile. Each field is a column with a row for each grid."""
+
+    entries: np.ndarray  # it has a vertex for each
+    rows: np.ndarray
+    in_groups: np.ndarray  # grains of k
+    out_groups: np.ndarray  # grains of n
+    a_group_bytes: np.ndarray  # of `a` that one vertex needs for one grain of k
+    b_group_bytes: np.ndarray
+    sum_bytes: np.ndarray  # of all its vertices' results
+
+    @staticmethod
+    def of(work: DenseWork, parts: np.ndarray) -> "_Load":
+        all_parts = work.chips[:, None] * parts
+        entries, rows, in_groups, out_groups = ceil_div(work.grains[:, None], all_parts)
+        outs = out_groups * work.codelet.outs
+        line_bytes = work.codelet.ins * work.a.dtype.itemsize
+        return _Load(
+            entries=entries,
+            rows=rows,
+            in_groups=in_groups,
+            out_groups=out_groups,
+            a_group_bytes=rows * line_bytes,
+            b_group_bytes=outs * line_bytes,
+            sum_bytes=entries * rows * outs * work.partials.itemsize,
+        )
+
+    @property
+    def groups(self) -> Any:
+        """The grains of k in all its vertices, which is what slices divide."""
+        return self.entries * self.in_groups
+
+
+def dense_candidates(work: DenseWork, pinned: Pinned) -> Candidates:
+    parts = _grids(work, pinned)
+    load = _Load.of(work, parts)
+    slicing = _slicing(work, parts, load)
+    # The slicing counts the cycles and the state of a tile's first vertex in each slice.
+    main = _main_step(work, parts, load)
+    main = replace(main, compute_cycles=main.compute_cycles - slicing.cycles_per_slice)
+    state = load.entries * state_bytes(load.in_groups, load.out_groups) - slicing.state_bytes
+    return Candidates(
+        options={"parts": parts.T},
+        main=main,
+        held_bytes=load.sum_bytes + state + _uneven_bytes(work, parts, load, pinned),
+        slicing=slicing,
+        others=_summing_steps(work, parts, load),
+        within_limits=load.rows <= MOST_ROWS,
+    )
+
+
+def check_partition(work: DenseWork, pinned: tuple[int, int, int]) -> None:
+    check_pinned(pinned, (work.grains // work.chips)[M:])
+    if np.prod(pinned, dtype=float) > (tiles := work.graph.target.tiles):
+        raise TileflowError(f"partition {spelt(pinned)} needs more than {tiles:,} tiles")
+
+
+def _grids(work: DenseWork, pinned: Pinned) -> np.ndarray:
+    """The parts [axis, grid] of every grid that a chip has enough tiles for."""
+    on_chip = (work.grains // work.chips).tolist()
+    counts = [part_counts(size) for size in on_chip]
+    # With an even count of parts of n, every tile shares its part of `a` with its neighbour.
+    counts[N] = np.union1d(counts[N], np.minimum(counts[N] + counts[N] % 2, on_chip[N]))
+    if pinned:
+        check_partition(work, pinned)
+        counts[M:] = [np.array([count]) for count in pinned]
+
+    parts = np.ones((0, 1), np.int64)
+    for along_axis in counts:
+        most = work.graph.target.tiles // parts.prod(axis=0)
+        grid, nth = expand(np.searchsorted(along_axis, most, "right"))
+        parts = np.vstack([parts[:, grid], along_axis[nth]])
+    return parts
+
+
+def _main_step(work: DenseWork, parts: np.ndarray, load: _Load) -> Estimate:
+    launches = load.in_groups * load.out_groups
+    vertex_cycles = work.codelet.cycles(load.rows, load.in_groups, launches, load.out_groups)
+    neighbours_share_a = parts[N] % 2 == 0
+    return Estimate(
+        compute_cycles=load.entries * (vertex_cycles + work.graph.target.vertex_cycles),
+        received_bytes=load.groups * (load.a_group_bytes + load.b_group_bytes),
+        paired_bytes=load.groups * load.a_group_bytes * neighbours_share_a,
+        # A part of an operand lives on the tiles that use it, and each sends its share.
+        messages=load.entries * (parts[M] + parts[N]),
+    )
+
+
+def _slicing(work: DenseWork, parts: np.ndarray, load: _Load) -> Slicing:
+    empty_vertex_cycles = work.codelet.cycles(rows=0, groups=0, launches=0, firsts=0)
+    return Slicing(
+        grains=load.groups,
+        bytes_per_grain=load.a_group_bytes + load.b_group_bytes,
+        state_bytes=state_bytes(0, load.out_groups),
+        cycles_per_slice=empty_vertex_cycles + work.graph.target.vertex_cycles,
+        regions=2 * parts.prod(axis=0) * work.chips.prod(),
+    )
+
+
+def _summing_steps(work: DenseWork, parts: np.ndarray, load: _Load) -> list[Estimate]:
+    entries, m, _, n = ceil_div(work.shape, work.chips)
+    row_elements = load.entries * load.out_groups * work.codelet.outs
+    return summing_steps(
+        work.graph,
+        count=parts[K],
+        size=entries * m * n,
+        partials=work.partials,
+        dtype=work.a.dtype,
+        box=(load.rows, row_elements),
+        chips=int(work.chips[K]),
+    )
+
+
+def _uneven_bytes(work: DenseWork, parts: np.ndarray, load: _Load, pinned: Pinned) -> Any:
+    """What a tile holds of the operands beyond an even share, since only their users hold them."""
+    graph, line_bytes = work.graph, work.codelet.ins * work.a.dtype.itemsize
+    users = work.chips[:, None] * parts
+    rows_of_a = ceil_div(load.rows, users[N] * work.repeats(work.a))
+    rows_of_b = ceil_div(load.in_groups * work.codelet.ins, users[M] * work.repeats(work.b))
+    held = [(work.a, load.groups * rows_of_a * line_bytes)]
+    if not work.has_copies or work.b.shape[0] == 1:
+        row_bytes = load.b_group_bytes // work.codelet.ins
+        held.append((work.b, load.entries * rows_of_b * row_bytes))
+    return sum(
+        above_even_share(graph, operand, nbytes)
+        for operand, nbytes in held
+        if is_counted_as_placed_here(graph, operand, bool(pinned))
+    )

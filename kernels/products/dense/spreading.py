@@ -1,0 +1,167 @@
+"""The steps of a dense product on a grid of tiles.
+
+Each tile has a part of each of the four axes, and a vertex for each entry in its part of the batch.
+It receives its parts of both operands, in slices if they do not fit at once. Where k is cut among
+tiles, they sum their partial results afterwards.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from tileflow import Choice, Regions, Tensor
+from tileflow.columns import expand
+from tileflow.kernels.grids import Grid
+from tileflow.kernels.products.dense.arithmetic import CONTINUING, STARTING
+from tileflow.kernels.products.dense.work import ENTRY, DenseWork, K, M, N
+from tileflow.kernels.products.operands import even_part
+from tileflow.kernels.products.turning import laid_along
+from tileflow.kernels.reduction.partials import Makers, sum_partials
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """The parts of the work, with a row for each vertex."""
+
+    tile: np.ndarray
+    place: np.ndarray  # [vertex, axis]: that of its tile in the grid
+    start: np.ndarray  # [vertex, axis]: in elements
+    stop: np.ndarray
+    # Slices divide a tile's grains of k, which are counted through all its vertices.
+    groups_before: np.ndarray
+    groups_on_tile: np.ndarray
+
+    @staticmethod
+    def of(work: DenseWork, grid: Grid) -> "_Parts":
+        tile, place, start, stop = grid.cells(work.graph.target.tiles)
+        entries, groups = (stop - start)[:, ENTRY], (stop - start)[:, K]
+        cell, nth = expand(entries)
+        start = start[cell] * work.grain
+        stop = np.minimum(stop[cell] * work.grain, work.shape)
+        start[:, ENTRY] += nth
+        stop[:, ENTRY] = start[:, ENTRY] + 1
+        return _Parts(
+            tile=tile[cell],
+            place=place[cell],
+            start=start,
+            stop=stop,
+            groups_before=nth * groups[cell],
+            groups_on_tile=(entries * groups)[cell],
+        )
+
+    def only(self, rows: np.ndarray) -> "_Parts":
+        return _Parts(**{each.name: getattr(self, each.name)[rows] for each in fields(self)})
+
+    def narrowed(self, axis: int, start: Any, stop: Any) -> "_Parts":
+        """The same parts, with another range along one axis."""
+        narrow = replace(self, start=self.start.copy(), stop=self.stop.copy())
+        narrow.start[:, axis], narrow.stop[:, axis] = start, stop
+        return narrow
+
+    def boxes(self, tensor: Tensor, matrix: np.ndarray, axes: list[int]) -> Regions:
+        """Each vertex's range along two axes, in the matrix at the index [vertex, leading axis]."""
+        start = np.hstack([matrix, self.start[:, axes]])
+        shape = np.hstack([np.ones_like(matrix), (self.stop - self.start)[:, axes]])
+        return tensor.boxes(start, shape)
+
+
+def spread(work: DenseWork, choice: Choice, advice: str) -> Tensor:
+    """Add the steps of the chosen grid, and return the result. `advice` is for a refusal."""
+    graph = work.graph
+    work = replace(work, a=laid_along(graph, work.a, -1), b=laid_along(graph, work.b, -2))
+    grid = Grid(work.grains, work.chips, np.array(choice["parts"]))
+    parts = _Parts.of(work, grid)
+    _place_operands(work, grid, parts)
+
+    entries, m, _, n = work.shape.tolist()
+    shape = grid.on_chip[K], grid.chips[K], entries, m, n
+    partials = graph.tensor("product", shape, work.partials)
+    graph.map(_boxes_of_partials(partials, parts), parts.tile)
+    _multiply(work, parts, partials, choice, advice)
+    _record(work, grid, choice)
+
+    axes = [ENTRY, M, N]
+    makers = Makers(parts.tile, parts.place[:, K], parts.start[:, axes], parts.stop[:, axes])
+    total = sum_partials(graph, partials, work.a.dtype, makers=makers)
+    return total.reshape(*work.batch_shape, m, n)
+
+
+def _place_operands(work: DenseWork, grid: Grid, parts: _Parts) -> None:
+    """Deal the rows of each part of an operand among the vertices that use it, if it is free."""
+
+    def place(operand: Tensor, axes: list[int], shared_along: int) -> None:
+        users = work.repeats(operand) * grid.parts[shared_along]
+        nth_user = _nth_repeat(work, operand, parts) * grid.parts[shared_along]
+        nth_user += parts.place[:, shared_along]
+        rows = even_part(parts.start[:, axes[0]], parts.stop[:, axes[0]], nth_user, users)
+        shares = parts.narrowed(axes[0], *rows)
+        work.graph.map(shares.boxes(operand, _matrix(work, operand, parts), axes), parts.tile)
+
+    if work.graph.may_place(work.a):
+        place(work.a, [M, K], shared_along=N)
+    has_several_copies = work.has_copies and work.b.shape[0] > 1
+    if work.graph.may_place(work.b) and not has_several_copies:
+        place(work.b, [K, N], shared_along=M)
+
+
+def _multiply(
+    work: DenseWork, parts: _Parts, partials: Tensor, choice: Choice, advice: str
+) -> None:
+    for serial in choice.split("matmul", parts.groups_on_tile):
+        k_start, k_stop = parts.start[:, K], parts.stop[:, K]
+        low = k_start + (serial.start - parts.groups_before) * work.codelet.ins
+        high = k_start + (serial.stop - parts.groups_before) * work.codelet.ins
+        low, high = np.maximum(low, k_start), np.minimum(high, k_stop)
+        sliced = parts.narrowed(K, low, high)
+        with work.graph.compute_set(serial.name, advice) as step:
+            for codelet, is_its in (STARTING, low == k_start), (CONTINUING, low > k_start):
+                if len(rows := np.flatnonzero(is_its & (high > low))):
+                    busy = sliced.only(rows)
+                    fields = _fields(work, busy, partials)
+                    step.add(codelet, busy.tile, **fields, zero=codelet is STARTING)
+
+
+def _fields(work: DenseWork, parts: _Parts, partials: Tensor) -> dict[str, Regions]:
+    return {
+        "x": parts.boxes(work.a, _matrix(work, work.a, parts), [M, K]),
+        "w": parts.boxes(work.b, _matrix(work, work.b, parts), [K, N]),
+        "out": _boxes_of_partials(partials, parts),
+    }
+
+
+def _matrix(work: DenseWork, operand: Tensor, parts: _Parts) -> np.ndarray:
+    """The index [vertex, leading axis] of the matrix that each vertex takes from an operand."""
+    if work.has_copies and operand is work.b:
+        return (parts.tile // work.graph.target.tiles)[:, None]
+    is_broadcast = np.equal(operand.shape[:-2], 1)
+    return np.where(is_broadcast, 0, _entry_index(work, parts))
+
+
+def _nth_repeat(work: DenseWork, operand: Tensor, parts: _Parts) -> np.ndarray:
+    """Each vertex's place among the entries that use the same matrix of an operand."""
+    index, nth = _entry_index(work, parts), np.zeros_like(parts.tile)
+    for axis, size in enumerate(work.batch_shape):
+        if operand.shape[axis] == 1:
+            nth = nth * size + index[:, axis]
+    return nth
+
+
+def _entry_index(work: DenseWork, parts: _Parts) -> np.ndarray:
+    """The index [vertex, batch axis] of each vertex's entry. A plain product has no such axes."""
+    # The axis that is added in front, and dropped again, lets NumPy take an empty shape.
+    index = np.unravel_index(parts.start[:, ENTRY], (1, *work.batch_shape))
+    return np.column_stack(index)[:, 1:]
+
+
+def _boxes_of_partials(partials: Tensor, parts: _Parts) -> Regions:
+    """`partials` is [parts of k on a chip, chips that divide k, entries, m, n]."""
+    chip, nth = np.divmod(parts.place[:, K], partials.shape[0])
+    return parts.boxes(partials, np.column_stack([nth, chip, parts.start[:, ENTRY]]), [M, N])
+
+
+def _record(work: DenseWork, grid: Grid, choice: Choice) -> None:
+    """The partition is that of m, k and n, as a user would pin it."""
+    of_batch = {"batch_parts": int(grid.parts[ENTRY])} if work.batch_shape else {}
+    of_matrices = Grid(grid.sizes[M:], grid.chips[M:], grid.on_chip[M:])
+    of_matrices.record(work.graph, "matmul", slices=choice.slices, **of_batch)

@@ -1,0 +1,34 @@
+"""What dense and sparse products share about their operands."""
+
+from typing import Any
+
+import numpy as np
+
+from tileflow import Graph, Tensor, TileflowError
+
+
+def check_copy_for_each_chip(graph: Graph, weights: Tensor) -> None:
+    chips = len(graph.chips)
+    if weights.shape[0] != chips:
+        raise TileflowError(f"the first axis of {weights!r} must be the {chips} chips")
+
+
+def above_even_share(graph: Graph, operand: Tensor, held_bytes: Any) -> Any:
+    """How far the bytes that a tile holds of an operand exceed an even share of it."""
+    return held_bytes - operand.size * operand.dtype.itemsize / graph.target.total_tiles
+
+
+def is_counted_as_placed_here(graph: Graph, operand: Tensor, is_pinned: bool) -> bool:
+    """Whether an estimate of memory should assume that the product gives an operand its homes.
+
+    Of equal layers, only the first is free to place its input, and yet all should choose alike.
+    So wherever there is a choice, all of them assume it.
+    """
+    has_choice = not is_pinned and graph.settings["placement"] == "kernel"
+    return has_choice or graph.may_place(operand)
+
+
+def even_part(start: np.ndarray, stop: np.ndarray, nth: Any, parts: Any) -> tuple[Any, Any]:
+    """The start and the stop of the nth of so many even parts of each range."""
+    length = stop - start
+    return start + length * nth // parts, start + length * (nth + 1) // parts

@@ -1,0 +1,47 @@
+"""Turning an operand of a product, so that the axis that is summed lies innermost in memory."""
+
+import numpy as np
+
+from tileflow import Codelet, Cost, Graph, Tensor, Vertices
+from tileflow.columns import ceil_div
+from tileflow.kernels.transpose.costs import TRANSPOSE
+from tileflow.kernels.transpose.operation import depth
+from tileflow.kernels.vectors import dealt, joined, on_tiles_of, writes_joined
+
+BLOCK = 4  # the columns of the block transpose whose cost a turn borrows
+
+
+def laid_along(graph: Graph, x: Tensor, axis: int) -> Tensor:
+    """`x` with an axis innermost, which is how the AMP unit takes the axis that it sums.
+
+    If `x` lives the other way, each tile transposes what it holds into a copy. tileflow does not
+    lay memory out, so the copy has the same order, and only its cost shows the transpose.
+    """
+    if graph.may_place(x) or x.strides[axis] == 1 or x.shape[axis] == 1:
+        return x
+    memory_order = np.argsort(np.negative(x.strides), kind="stable")
+    stored = x.transpose(*memory_order)
+    turned = graph.clone(f"{x.name} turned", stored)
+    tile, fields = on_tiles_of(graph, turned, out=turned, x=stored)
+    with graph.compute_set(f"turn {x.name}") as step:
+        step.add(TURN, tile, **fields)
+    return turned.transpose(*np.argsort(memory_order))
+
+
+@writes_joined
+def _turn(vertices: Vertices) -> None:
+    x, x_starts = joined(vertices["x"])
+    out, out_starts = joined(vertices["out"])
+    for x_at, out_at, size in zip(x_starts, out_starts, vertices["out"].sizes(), strict=True):
+        out[out_at : out_at + size] = x[x_at : x_at + size]
+
+
+def _turn_cost(vertices: Vertices) -> Cost:
+    """An estimate: the cost of block transposes of as many elements."""
+    out = vertices["out"]
+    chunks = dealt(ceil_div(out.sizes(), BLOCK * depth(out.data.dtype)))
+    slots = TRANSPOSE[out.data.itemsize].slots(blocks=1, chunks=chunks, block=BLOCK)
+    return Cost(slots[:, None], busy_workers=np.count_nonzero(chunks, axis=1))
+
+
+TURN = Codelet("Turn", _turn, _turn_cost, writes=("out",), reference=_turn)
