@@ -1,74 +1,141 @@
-"""Cutting work along several axes into a grid of vertices, by cost."""
+"""Grids: work that has several axes, cut evenly along each of them.
+
+The axes are first cut among the chips. Each chip's part is then cut into *cells*, one for each
+vertex. A user can *pin* that second cut with a kernel's `partition`.
+"""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tileflow import Graph, TileflowError
-from tileflow.columns import part_counts
+from tileflow.columns import ceil_div, part_counts
 
 MOST_COUNTS = 24  # of parts to try along one axis
 MAX_TILE_SLICES = 2**22  # each slice is a step to plan
 
 
+class Cells(NamedTuple):
+    """The cells of a grid, in order of tile."""
+
+    tile: np.ndarray  # [cell]
+    place: np.ndarray  # [cell, axis]: which part of each axis it is, counted through all the chips
+    start: np.ndarray  # [cell, axis]: its first index
+    stop: np.ndarray
+
+
 @dataclass(frozen=True)
 class Grid:
-    """Axes cut among the chips, and each chip's part among its vertices."""
+    """One way to cut some axes. Each field has an entry for each axis."""
 
     sizes: np.ndarray
-    chips: np.ndarray  # parts along each axis
-    on_chip: np.ndarray  # parts of each of those
+    chips: np.ndarray  # the parts into which the chips cut it
+    on_chip: np.ndarray  # the parts into which each of those is cut
 
     @property
     def parts(self) -> np.ndarray:
+        """The parts of each axis, over all the chips."""
         return self.chips * self.on_chip
 
-    def cells(self, tiles: int) -> tuple[np.ndarray, ...]:
-        """Each vertex's tile, its place in the grid, and the indices where it starts and stops."""
-        outer, inner = (np.argwhere(np.ones(n.tolist())) for n in (self.chips, self.on_chip))
-        place = (outer[:, None] * self.on_chip + inner).reshape(-1, len(self.sizes))
-        start, stop = ((place + k) * self.sizes // self.parts for k in (0, 1))
-        tile = np.arange(len(inner)) * min(tiles, len(inner)) // len(inner)
-        return (np.arange(len(outer))[:, None] * tiles + tile).ravel(), place, start, stop
+    def cells(self, tiles: int) -> Cells:
+        """The cells, on chips of so many tiles. If tiles are too few, neighbours share one."""
+        chip_place, local_place = _places(self.chips), _places(self.on_chip)
+        place = (chip_place[:, None] * self.on_chip + local_place).reshape(-1, len(self.sizes))
+        per_chip = len(local_place)
+        local_tile = np.arange(per_chip) * min(tiles, per_chip) // per_chip
+        first_tile = np.arange(len(chip_place)) * tiles
+        return Cells(
+            tile=(first_tile[:, None] + local_tile).ravel(),
+            place=place,
+            start=place * self.sizes // self.parts,
+            stop=(place + 1) * self.sizes // self.parts,
+        )
 
     def record(self, graph: Graph, operation: str, **more: Any) -> None:
-        chips = {"chips": spelt(self.chips)} if graph.target.ipus > 1 else {}
+        """Keep this grid among the graph's choices."""
+        has_chips = graph.target.ipus > 1 or self.chips.prod() > 1
+        chips = {"chips": spelt(self.chips)} if has_chips else {}
         graph.record(operation, partition=spelt(self.on_chip), **more, **chips)
 
 
-def best_grid(
-    graph: Graph,
-    sizes: Sequence[int],
-    batch_axis: int,
-    pinned: Sequence[int] | None,
-    judge: Callable[..., tuple[Any, Any, Any]],
-) -> Grid:
-    """The fastest grid that fits. One with more vertices than tiles runs several on each.
+@dataclass(frozen=True)
+class GridList:
+    """Grids that differ only in how they cut a chip's part, as columns for `candidates`."""
 
-    `judge(turns, *extents)` takes columns: the vertices on a tile, and the largest one's extents.
-    It returns whether the codelet's limits allow that, the bytes that a tile is over, and cycles.
+    sizes: np.ndarray  # [axis]
+    chips: np.ndarray  # [axis]
+    on_chip: np.ndarray  # [grid, axis]
+
+    @property
+    def extents(self) -> np.ndarray:
+        """The size [axis, grid] of each grid's largest cell."""
+        return ceil_div(self.sizes[:, None], self.chips[:, None] * self.on_chip.T)
+
+    def turns(self, tiles: int) -> np.ndarray:
+        """The vertices that the busiest of a chip's tiles runs, one after another."""
+        return ceil_div(self.on_chip.prod(axis=1), tiles)
+
+    def within_limits(self, is_allowed: np.ndarray, pinned: Sequence[int] | None) -> "GridList":
+        """The grids whose cells a codelet can take. It is an error if there is none."""
+        if not is_allowed.any():
+            cause = f"partition {spelt(pinned)} leaves" if pinned else "no partition avoids"
+            raise TileflowError(f"{cause} a vertex with more work than the codelet's limits allow")
+        return GridList(self.sizes, self.chips, self.on_chip[is_allowed])
+
+
+def list_grids(
+    graph: Graph, sizes: Sequence[int], batch_axis: int, pinned: Sequence[int] | None
+) -> GridList:
+    """The grids that are worth estimating, from the fewest cells up, or just the pinned one."""
+    finest = finest_grid(graph, sizes, batch_axis, pinned)
+    if pinned:
+        return finest
+    counts = [_counts_to_try(most) for most in finest.on_chip[0].tolist()]
+    on_chip = np.stack(np.meshgrid(*counts, indexing="ij"), axis=-1).reshape(-1, len(sizes))
+    order = np.argsort(on_chip.prod(axis=1), kind="stable")
+    return GridList(finest.sizes, finest.chips, on_chip[order])
+
+
+def finest_grid(
+    graph: Graph, sizes: Sequence[int], batch_axis: int, pinned: Sequence[int] | None
+) -> GridList:
+    """Just the last of `list_grids`. If its cells are too large for a codelet, all cells are."""
+    whole = np.array(sizes)
+    chips = among_chips(graph, whole, batch_axis)
+    chip_sizes = check_pinned(pinned, whole // chips)
+    return GridList(whole, chips, np.array([pinned or chip_sizes]))
+
+
+def among_chips(graph: Graph, sizes: np.ndarray, batch_axis: int) -> np.ndarray:
+    """The parts into which the chips in use cut each axis.
+
+    Data-parallel chips cut the batch. Otherwise they cut the other axes, so as to leave each chip
+    the least work. Of equal cuts, the one that cuts the later axes is taken.
     """
-    chips = among_chips(graph, np.array(sizes), batch_axis)
-    each = check_pinned(pinned, sizes // chips)
-    counts = [[parts] for parts in pinned] if pinned else [_counts(size) for size in each]
-    grids = np.stack(np.meshgrid(*counts, indexing="ij")).reshape(len(sizes), -1)
-    vertices, extents = grids.prod(axis=0), -(-np.array(sizes)[:, None] // (chips[:, None] * grids))
-    allowed, excess, cycles = judge(-(-vertices // graph.target.tiles), *extents)
-    if not allowed.any():
-        why = f"partition {spelt(pinned)} leaves" if pinned else "no partition avoids"
-        raise TileflowError(f"{why} a vertex with more work than the codelet's limits allow")
-    best = np.flatnonzero(allowed)
-    for measure in np.maximum(excess, 0), cycles, vertices:
-        best = best[measure[best] == measure[best].min()]
-    return Grid(np.array(sizes), chips, grids[:, best[0]])
+    batch_parts = replicas(graph, sizes[batch_axis])
+    other_parts = _factorisations(len(graph.chips) // batch_parts, len(sizes) - 1)
+    parts = np.minimum(np.insert(other_parts, batch_axis, batch_parts, axis=1), sizes)
+    work = ceil_div(sizes, parts).prod(axis=1)
+    return parts[np.argmin(work)]
+
+
+def replicas(graph: Graph, batch: int) -> int:
+    """The chips among which a batch of so many indivisible pieces is split."""
+    count = len(graph.chips) if graph.settings["parallel"] == "data" else 1
+    if count > batch:
+        raise TileflowError(
+            f"parallel=data gives each of the {count} IPUs a part of the batch, which can be cut "
+            f"into only {batch}; use a larger batch, fewer ipus or parallel=model"
+        )
+    return count
 
 
 def check_pinned(pinned: Sequence[int] | None, sizes: np.ndarray) -> list[int]:
-    """The sizes to cut on a chip."""
+    """Refuse a partition with more parts than a chip has of these sizes, and return the sizes."""
     if pinned and (sizes < pinned).any():
         raise TileflowError(
             f"partition {spelt(pinned)} has more parts than the {spelt(sizes)} to cut on a chip"
@@ -82,41 +149,32 @@ def check_slices(graph: Graph, slices: int) -> None:
 
 
 def remedy(**is_pinned: Any) -> str:
-    """More tiles are of no use to an operation whose split is pinned."""
+    """The advice for a step that does not fit. More tiles do not help while its cut is pinned."""
     pinned = " and ".join(name for name, value in is_pinned.items() if value)
-    return f"leave {pinned} to the planner, or " * bool(pinned) + "use more tiles"
-
-
-def replicas(graph: Graph, batch: int) -> int:
-    """The chips among which a batch of so many indivisible pieces is split."""
-    count = graph.target.ipus if graph.settings["parallel"] == "data" else 1
-    if count > batch:
-        raise TileflowError(
-            f"parallel=data gives each of the {count} IPUs a part of the batch, which can be cut "
-            f"into only {batch}; use a larger batch, fewer ipus or parallel=model"
-        )
-    return count
-
-
-def among_chips(graph: Graph, sizes: np.ndarray, batch_axis: int) -> np.ndarray:
-    """Cut the batch, or else the other axes as evenly as can be, and by preference the last."""
-    ipus = graph.target.ipus // replicas(graph, sizes[batch_axis])
-    divisors = [n for n in range(1, ipus + 1) if ipus % n == 0]
-    cuts = [
-        cut for cut in itertools.product(divisors, repeat=len(sizes) - 1) if math.prod(cut) == ipus
-    ]
-    grids = np.minimum(np.insert(cuts, batch_axis, graph.target.ipus // ipus, axis=1), sizes)
-    return grids[np.argmin((-(-sizes // grids)).prod(axis=1))]
-
-
-def _counts(size: int) -> np.ndarray:
-    counts = part_counts(size)
-    if len(counts) <= MOST_COUNTS:
-        return counts
-    return np.unique(
-        counts[np.searchsorted(counts, np.geomspace(1, size, MOST_COUNTS).astype(int))]
-    )
+    return f"leave {pinned} to the planner, or use more tiles" if pinned else "use more tiles"
 
 
 def spelt(counts: Iterable[int]) -> str:
+    """Counts of parts as a user writes them, such as `2x1x4`."""
     return "x".join(map(str, counts))
+
+
+def _places(parts: np.ndarray) -> np.ndarray:
+    """Every place [place, axis] in a grid of so many parts, in row-major order."""
+    return np.indices(parts.tolist()).reshape(len(parts), -1).T
+
+
+def _factorisations(number: int, factors: int) -> list[tuple[int, ...]]:
+    """Every way to write a number as a product of so many factors, in lexicographic order."""
+    divisors = [n for n in range(1, number + 1) if number % n == 0]
+    products = itertools.product(divisors, repeat=factors)
+    return [each for each in products if math.prod(each) == number]
+
+
+def _counts_to_try(size: int) -> np.ndarray:
+    """Counts of parts for one axis. Where too many would differ, they grow by equal ratios."""
+    counts = part_counts(size)
+    if len(counts) <= MOST_COUNTS:
+        return counts
+    wanted = np.geomspace(1, size, MOST_COUNTS).astype(int)
+    return np.unique(counts[np.searchsorted(counts, wanted)])

@@ -11,6 +11,7 @@ import numpy as np
 
 from tileflow.kernels.counted import FLOAT, HALF, Counted
 from tileflow.kernels.vectors import dealt
+from tileflow.numerics import WORKERS
 
 
 @dataclass(frozen=True)
@@ -83,3 +84,9 @@ VMAC = {
 def supervisor_cycles(groups: Any, depth: Any) -> Any:
     """An estimate, which PopLibs gives in a comment on the codelet."""
     return 56 + groups * (42 + 34 * depth)
+
+
+def state_bytes(groups: Any, depth: Any) -> Any:
+    """A vertex's own fields, a word for each worker's list, and its pointers to the operands."""
+    pointers = groups * (2 * depth + 1)
+    return 40 + 2 * WORKERS + 4 * pointers

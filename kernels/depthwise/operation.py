@@ -5,133 +5,219 @@ Images are [batch, height, width, channels] and weights [height, width, channels
 left, right). `partition` pins the grid of vertices: parts of the batch, height, width and channels.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from tileflow import Graph, Tensor, TileflowError
-from tileflow.errors import unknown
-from tileflow.kernels.arguments import Dtype
-from tileflow.kernels.depthwise.spreading import Correlation, correlate
-from tileflow.kernels.depthwise.worklists import Axis
-from tileflow.parameters import Count, Range, convert
+from tileflow import (
+    Candidates,
+    Choice,
+    Graph,
+    Operation,
+    Replication,
+    Result,
+    Tensor,
+    TileflowError,
+)
+from tileflow.columns import ceil_div
+from tileflow.kernels import elementwise
+from tileflow.kernels.depthwise.arithmetic import LANES
+from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.depthwise.candidates import allowed_grids, check_limits, estimated
+from tileflow.kernels.depthwise.correlation import GROUPS, Correlation
+from tileflow.kernels.depthwise.options import (
+    IMAGE_DIMS,
+    KERNEL_DIMS,
+    Options,
+    check_channels,
+    check_gradient,
+    check_operand,
+    pair,
+)
+from tileflow.kernels.depthwise.spreading import correlate
+from tileflow.kernels.grids import replicas
+from tileflow.kernels.reduction.collectives import all_reduce
+from tileflow.kernels.reduction.operation import sum as sum_along
+from tileflow.kernels.reduction.partials import sum_partials, summing_steps
+from tileflow.kernels.vectors import VECTOR_BYTES
+from tileflow.parameters import Count, convert
 
-_Step = Annotated[int, Range(1, 2**15 - 1)]  # the vertex holds its strides in 16 signed bits
-_Pad = Annotated[int, Range(0, 2**15 - 1)]
-Pair = _Step | tuple[_Step, _Step]
-Padding = _Pad | tuple[_Pad, _Pad] | tuple[_Pad, _Pad, _Pad, _Pad]
-Grid = tuple[Count, Count, Count, Count]
-
-_OPTIONS = ("stride", "padding", "dilation", "partials", "partition")
-_IMAGE = ("batch", "height", "width", "channel")
+HALF = np.dtype("float16")
 
 
 def conv(graph: Graph, x: Tensor, w: Tensor, **options: Any) -> Tensor:
     """`x` convolved with `w`. Options: `stride`, `padding`, `dilation`, `partials`, `partition`."""
-    _check(x=(x, 4), w=(w, 3))
-    axes, partials, grid = _options(x.shape[1:3], w.shape[:2], **options)
-    y = correlate(graph, x, w, Correlation("y", axes, partials, False), grid)
-    return _labelled(y, x, axes, ("batch", "out_height", "out_width", "channel"))
+    check_operand("x", x, IMAGE_DIMS)
+    check_operand("w", w, KERNEL_DIMS)
+    check_channels(x, w)
+    checked = Options.checked(options)
+    forward = checked.forward_axes(x.shape[1:3], w.shape[:2])
+
+    correlation = _correlation(graph, "y", forward, checked, x)
+    y = elementwise.cast(graph, graph.apply(Convolution(correlation), x, w), HALF)
+    return _labelled(y, x, forward, ("batch", "out_height", "out_width", "channel"))
 
 
 def conv_grad_input(
     graph: Graph, grad_y: Tensor, w: Tensor, size: tuple[int, int], **options: Any
 ) -> Tensor:
     """The gradient for an `x` of this height and width, with the options of the forward pass."""
-    _check(grad_y=(grad_y, 4), w=(w, 3))
-    forward, partials, grid = _options(
-        convert("size", size, tuple[Count, Count]), w.shape[:2], **options
-    )
-    _check_gradient(grad_y, forward)
-    down, across = (
-        Axis(
-            inputs=a.outputs, taps=a.taps, outputs=a.inputs, dilation=a.dilation,
-            pad=a.dilation * (a.taps - 1) - a.pad, spread=a.stride, flip=True,
-        )
-        for a in forward
-    )  # fmt: skip
-    job = Correlation("grad_x", (down, across), partials, False)
-    return _labelled(correlate(graph, grad_y, w, job, grid), grad_y, forward, _IMAGE)
+    check_operand("grad_y", grad_y, IMAGE_DIMS)
+    check_operand("w", w, KERNEL_DIMS)
+    check_channels(grad_y, w)
+    checked = Options.checked(options)
+    forward = checked.forward_axes(convert("size", size, tuple[Count, Count]), w.shape[:2])
+    check_gradient(grad_y, forward)
+
+    axes = [axis.for_input_gradient() for axis in forward]
+    correlation = _correlation(graph, "grad_x", axes, checked, grad_y)
+    grad_x = elementwise.cast(graph, graph.apply(Convolution(correlation), grad_y, w), HALF)
+    return _labelled(grad_x, grad_y, forward, IMAGE_DIMS)
 
 
 def conv_grad_weight(
     graph: Graph, x: Tensor, grad_y: Tensor, kernel: int | tuple[int, int], **options: Any
 ) -> Tensor:
     """The gradient for weights of this size, with the options of the forward pass."""
-    _check(x=(x, 4), grad_y=(grad_y, 4))
-    if x.shape[0] != grad_y.shape[0]:
+    check_operand("x", x, IMAGE_DIMS)
+    check_operand("grad_y", grad_y, IMAGE_DIMS)
+    check_channels(x, grad_y)
+    batch = x.shape[0]
+    if grad_y.shape[0] != batch:
         raise TileflowError(f"{x!r} and {grad_y!r} must have the same batch")
-    forward, partials, grid = _options(x.shape[1:3], pair("kernel", kernel), **options)
-    _check_gradient(grad_y, forward)
-    down, across = (Axis(a.inputs, a.outputs, a.taps, a.dilation, a.stride, a.pad) for a in forward)
-    job = Correlation("grad_w", (down, across), partials, True)
-    dims = "kernel_height", "kernel_width", (x.dims or _IMAGE)[3]
-    return correlate(graph, x, grad_y, job, grid).labelled(dims, x.coords_along(3))
+    checked = Options.checked(options)
+    forward = checked.forward_axes(x.shape[1:3], pair("kernel", kernel))
+    check_gradient(grad_y, forward)
+
+    axes = [axis.for_weight_gradient() for axis in forward]
+    correlation = _correlation(graph, "grad_w", axes, checked, x, sums_batch=True)
+    if replicas(graph, batch) > 1:
+        by_chip = graph.apply(WeightGradientByChip(correlation, batch), x, grad_y)
+        grad_w = all_reduce(graph, by_chip, HALF)[0]
+    else:
+        grad_w = graph.apply(WeightGradient(correlation), x, grad_y)
+    dims = "kernel_height", "kernel_width", (x.dims or IMAGE_DIMS)[3]
+    return grad_w.labelled(dims, x.coords_along(3))
 
 
-def _labelled(out: Tensor, image: Tensor, axes: Sequence[Axis], default: Sequence[str]) -> Tensor:
-    """An axis that keeps its size keeps its labels. Any other has a name of its own."""
+@dataclass(frozen=True)
+class Convolution(Operation):
+    """The forward pass or the input gradient, in the type of the partials."""
+
+    correlation: Correlation
+
+    @property
+    def name(self) -> str:
+        return "conv grad input" if self.correlation.down.flip else "conv"
+
+    def result(self, x: Tensor, w: Tensor) -> Result:
+        correlation = self.correlation
+        return Result(correlation.name, correlation.result_shape(x), correlation.partials)
+
+    def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        return self.correlation.reference(x, w)
+
+    def replication(self, chips: int, x: Tensor, w: Tensor) -> Replication:
+        return Replication(is_cut=(True, False))
+
+    def candidates(self, graph: Graph, x: Tensor, w: Tensor) -> Candidates:
+        grids = allowed_grids(graph, self.correlation, x)
+        return estimated(grids, self.correlation, graph.target)
+
+    def emit(self, graph: Graph, choice: Choice, x: Tensor, w: Tensor) -> Tensor:
+        return correlate(graph, self.correlation, choice["partition"], x, w)
+
+
+@dataclass(frozen=True)
+class WeightGradient(Operation):
+    """The weight gradient, where the chips do not cut the batch."""
+
+    correlation: Correlation
+
+    @property
+    def name(self) -> str:
+        return "conv grad weight"
+
+    def result(self, x: Tensor, grad_y: Tensor) -> Result:
+        return Result(self.correlation.name, self.correlation.result_shape(x), HALF)
+
+    def reference(self, x: np.ndarray, grad_y: np.ndarray) -> np.ndarray:
+        return self.correlation.reference(x, grad_y)
+
+    def candidates(self, graph: Graph, x: Tensor, grad_y: Tensor) -> Candidates:
+        """Each grid's time includes the sum of its partial results."""
+        correlation = self.correlation
+        grids = allowed_grids(graph, correlation, x)
+        chip_channels = ceil_div(x.shape[-1], grids.chips[GROUPS])
+        summing = summing_steps(
+            graph,
+            count=grids.on_chip[:, :GROUPS].prod(axis=1),
+            size=math.prod(correlation.outputs) * chip_channels,
+            partials=correlation.partials,
+            dtype=self.result(x, grad_y).dtype,
+            chips=int(grids.chips[:GROUPS].prod()),
+        )
+        return replace(estimated(grids, correlation, graph.target), others=summing)
+
+    def emit(self, graph: Graph, choice: Choice, x: Tensor, grad_y: Tensor) -> Tensor:
+        partials = correlate(graph, self.correlation, choice["partition"], x, grad_y)
+        return sum_partials(graph, partials, HALF)
+
+
+@dataclass(frozen=True)
+class WeightGradientByChip(WeightGradient):
+    """The weight gradient [chips, ...] of each data-parallel chip's part of the batch."""
+
+    batch: int  # of all the chips together
+
+    def result(self, x: Tensor, grad_y: Tensor) -> Result:
+        correlation = self.correlation
+        chips = correlation.chips * x.shape[0] // self.batch  # 1 if `x` is just one chip's part
+        return Result(correlation.name, (chips, *correlation.result_shape(x)), correlation.partials)
+
+    def reference(self, x: np.ndarray, grad_y: np.ndarray) -> np.ndarray:
+        chips = self.correlation.chips
+        bounds = np.arange(1, chips) * self.batch // chips
+        parts = zip(np.split(x, bounds), np.split(grad_y, bounds), strict=True)
+        return np.stack([self.correlation.reference(*part) for part in parts])
+
+    def replication(self, chips: int, x: Tensor, grad_y: Tensor) -> Replication:
+        return Replication(is_cut=(True, True))
+
+    def emit(self, graph: Graph, choice: Choice, x: Tensor, grad_y: Tensor) -> Tensor:
+        partials = correlate(graph, self.correlation, choice["partition"], x, grad_y)
+        return sum_along(graph, partials, axis=0) if partials.shape[0] > 1 else partials[0]
+
+
+def _correlation(
+    graph: Graph,
+    name: str,
+    axes: Sequence[Axis],
+    options: Options,
+    x: Tensor,
+    sums_batch: bool = False,
+) -> Correlation:
+    """A correlation over `x`. One that could not be planned is refused now."""
+    down, across = axes
+    correlation = Correlation(
+        name, down, across, sums_batch, options.partials, options.partition, len(graph.chips)
+    )
+    *places, channels = correlation.result_shape(x)
+    graph.expect(math.prod(places) * ceil_div(channels, LANES) * VECTOR_BYTES)
+    check_limits(graph, correlation, x)
+    return correlation
+
+
+def _labelled(
+    out: Tensor, image: Tensor, forward: Sequence[Axis], default: Sequence[str]
+) -> Tensor:
+    """An axis that keeps its size and its stride keeps its labels. Any other gets a new name."""
     if not image.dims:
         return out.labelled(default)
-    kept = [0, 3, *(k for k, a in enumerate(axes, 1) if (a.inputs, a.stride) == (a.outputs, 1))]
-    dims = [dim if k in kept else f"out_{dim}" for k, dim in enumerate(image.dims)]
+    is_unchanged = [axis.inputs == axis.outputs and axis.stride == 1 for axis in forward]
+    kept = np.flatnonzero([True, *is_unchanged, True]).tolist()
+    dims = [dim if axis in kept else f"out_{dim}" for axis, dim in enumerate(image.dims)]
     return out.labelled(dims, image.coords_along(*kept))
-
-
-def pair(name: str, value: Any) -> tuple[int, int]:
-    value = convert(name, value, Pair)
-    return value if isinstance(value, tuple) else (value, value)
-
-
-def forward_axes(
-    size: Sequence[int], kernel: Sequence[int], stride: Any = 1, padding: Any = 0, dilation: Any = 1
-) -> tuple[Axis, Axis]:
-    sides = np.atleast_1d(convert("padding", padding, Padding))
-    pads = sides.repeat(4 // len(sides)).reshape(2, 2).tolist()
-    axes = []
-    steps, gaps = pair("stride", stride), pair("dilation", dilation)
-    columns = zip(("height", "width"), size, kernel, steps, gaps, pads, strict=True)
-    for name, inputs, taps, step, gap, pad in columns:
-        padded, span = inputs + sum(pad), gap * (taps - 1) + 1
-        if span > padded:
-            raise TileflowError(f"the kernel spans {span}, but the padded {name} is only {padded}")
-        axes.append(Axis(inputs, taps, (padded - span) // step + 1, step, gap, pad[0]))
-    return axes[0], axes[1]
-
-
-def _options(
-    size: Sequence[int],
-    kernel: Sequence[int],
-    *,
-    partials: Any = "float16",
-    partition: Any = None,
-    **geometry: Any,
-) -> tuple[tuple[Axis, Axis], np.dtype, Any]:
-    if stray := geometry.keys() - {*_OPTIONS}:
-        raise unknown("option of a convolution", min(stray), _OPTIONS)
-    dtype, grid = convert("partials", partials, Dtype), convert("partition", partition, Grid | None)
-    return forward_axes(size, kernel, **geometry), np.dtype(dtype), grid
-
-
-def _check(**operands: tuple[Tensor, int]) -> None:
-    for name, (tensor, ndim) in operands.items():
-        if (
-            not isinstance(tensor, Tensor)
-            or tensor.ndim != ndim
-            or tensor.dtype != np.float16
-            or not tensor.size
-        ):
-            raise TileflowError(
-                f"{name} must be float16 [{', '.join(_IMAGE[-ndim:])}], not {tensor!r}"
-            )
-    (a, _), (b, _) = operands.values()
-    if a.shape[-1] != b.shape[-1]:
-        raise TileflowError(f"{a!r} and {b!r} must have the same channels")
-
-
-def _check_gradient(grad_y: Tensor, forward: tuple[Axis, Axis]) -> None:
-    if grad_y.shape[1:3] != (expected := tuple(axis.outputs for axis in forward)):
-        raise TileflowError(
-            f"the convolution's output is {expected[0]} x {expected[1]}, unlike {grad_y!r}"
-        )

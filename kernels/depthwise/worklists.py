@@ -1,101 +1,107 @@
 """The worklists of a VMAC vertex: which dot products each of its six workers computes.
 
-A table is six counts of entries, then the workers' entries in turn. An entry is four 16-bit words,
-in vectors: the step to its output, its first weight, its first input, and its length less one.
+A vertex's *table* is six counts of entries, and then the workers' entries in turn. An entry is one
+dot product along a row of the kernel, as four 16-bit words that count in vectors.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from tileflow.columns import expand
+from tileflow.columns import ceil_div, expand
+from tileflow.kernels.depthwise.axes import PADDING, Axis
 from tileflow.numerics import WORKERS
 
-ENTRY = 4  # words
+ENTRY_WORDS = 4
+WORD_BYTES = 2
+# The words of an entry.
+OUTPUT_STEP = 0  # from the output of the worker's previous entry, or from 0
+FIRST_WEIGHT = 1
+FIRST_INPUT = 2
+LAST_TERM = 3  # the count of its terms, less one
 
 
-class Axis(NamedTuple):
-    """An axis on which output o and tap k meet input (o stride + k dilation - pad) / spread."""
+class _Shares(NamedTuple):
+    """What the workers do of each kernel row: a row for each worker's part of one dot product."""
 
-    inputs: int
-    taps: int
-    outputs: int
-    stride: int = 1
-    dilation: int = 1
-    pad: int = 0
-    spread: int = 1  # the dilation of the input
-    flip: bool = False  # the taps count from the kernel's far end
-
-    def meetings(self) -> np.ndarray:
-        """The input [outputs, taps] that each weight meets, or -1 where it meets padding."""
-        taps = np.arange(self.taps)[:: -1 if self.flip else 1]
-        place = np.arange(self.outputs)[:, None] * self.stride + taps * self.dilation - self.pad
-        index, between = np.divmod(place, self.spread)
-        return np.where((between == 0) & (index >= 0) & (index < self.inputs), index, -1)
-
-    def part(self, outputs: tuple[int, int], taps: tuple[int, int]) -> tuple[int, "Axis"]:
-        """For a range of outputs and of taps: the first input that they need, and their axis."""
-        skipped = self.taps - taps[1] if self.flip else taps[0]
-        pad = self.pad - outputs[0] * self.stride - skipped * self.dilation
-        part = self._replace(outputs=outputs[1] - outputs[0], taps=taps[1] - taps[0], pad=pad)
-        met = (meetings := part.meetings())[meetings >= 0]
-        first, stop = (int(met.min()), int(met.max()) + 1) if met.size else (0, 0)
-        return first, part._replace(inputs=stop - first, pad=pad + first * self.spread)
-
-    @property
-    def steps(self) -> tuple[int, int]:
-        """From one term of a dot product to the next, in the input and in the weights."""
-        common = math.gcd(self.dilation, self.spread)
-        return self.dilation // common, self.spread // common * (-1 if self.flip else 1)
+    worker: np.ndarray
+    kernel_row: np.ndarray
+    position: np.ndarray  # of the output, among those that the kernel row covers
+    cuts: np.ndarray  # the equal parts into which the dot product is cut
+    first_cut: np.ndarray  # the worker's run of those
+    stop_cut: np.ndarray
 
 
 def worklists(batch: int, down: Axis, across: Axis) -> np.ndarray:
     """The table for one vertex, as PopLibs builds it.
 
-    Each row of the kernel is dealt out on its own. Its outputs are cut into as many equal parts as
-    makes their number a multiple of six, so one dot product may be shared between workers. Each
-    list is then sorted by output. PopLibs leaves ties to the C++ library; here they stay in order.
+    Each row of the kernel is dealt out on its own. It covers the rows of the output from the first
+    for which it meets an input to the last.
     """
-    in_row, in_col = down.meetings(), across.meetings()
-    width = (in_col >= 0).sum(axis=1)
-    first_tap = np.where(in_col < 0, across.inputs, in_col).argmin(axis=1)
-    first_col, (in_step, tap_step) = in_col[np.arange(across.outputs), first_tap], across.steps
+    input_row = down.input_met(np.arange(down.outputs)[:, None], np.arange(down.taps))
+    is_met = input_row != PADDING  # [output row, kernel row]
+    top = is_met.argmax(axis=0)
+    bottom = down.outputs - is_met[::-1].argmax(axis=0)
+    height = np.where(is_met.any(axis=0), bottom - top, 0)
+    shares = _deal(batch * height * across.outputs)
 
-    # A kernel row covers the output rows from the first that it reaches to the last.
-    reached = in_row >= 0
-    top = reached.argmax(axis=0)
-    height = (down.outputs - reached[::-1].argmax(axis=0) - top) * reached.any(axis=0)
-    positions = batch * height * across.outputs
-    cuts = WORKERS // np.gcd(WORKERS, positions)
+    line, col = np.divmod(shares.position, across.outputs)
+    image, row = np.divmod(line, height[shares.kernel_row])
+    row += top[shares.kernel_row]
 
-    # One line for each kernel row and worker, then one for each output that it has parts of.
-    k, worker = expand(WORKERS * (positions > 0))
-    begin, end = ((worker + side) * positions[k] * cuts[k] // WORKERS for side in (0, 1))
-    line, nth = expand(-(-end // cuts[k]) - begin // cuts[k])
-    k, worker, begin, end = k[line], worker[line], begin[line], end[line]
-    position = begin // cuts[k] + nth
-    rest, col = np.divmod(position, across.outputs)
-    image, row = np.divmod(rest, height[k])
-    row += top[k]
-    low, high = (
-        width[col] * np.clip(edge - position * cuts[k], 0, cuts[k]) // cuts[k]
-        for edge in (begin, end)
-    )
+    products, (input_step, tap_step) = across.dot_products(), across.steps
+    first_term = products.terms[col] * shares.first_cut // shares.cuts
+    stop_term = products.terms[col] * shares.stop_cut // shares.cuts
+    first_tap = products.first_tap[col] + first_term * tap_step
+    first_col = products.first_input[col] + first_term * input_step
+    input_line = image * down.inputs + input_row[row, shares.kernel_row]
 
-    entries = np.column_stack([
-        (image * down.outputs + row) * across.outputs + col,
-        k * across.taps + first_tap[col] + low * tap_step,
-        (image * down.inputs + in_row[row, k]) * across.inputs + first_col[col] + low * in_step,
-        high - low - 1,
-    ])  # fmt: skip
-    kept = np.flatnonzero((high > low) & reached[row, k])
-    kept = kept[np.lexsort((entries[kept, 0], worker[kept]))]
-    entries, worker = entries[kept], worker[kept]
-    entries[1:, 0] -= entries[:-1, 0] * (worker[1:] == worker[:-1])
-    return np.append(np.bincount(worker, minlength=WORKERS), entries).astype(np.uint16)
+    entries = np.empty((len(col), ENTRY_WORDS), np.int64)
+    entries[:, OUTPUT_STEP] = (image * down.outputs + row) * across.outputs + col
+    entries[:, FIRST_WEIGHT] = shares.kernel_row * across.taps + first_tap
+    entries[:, FIRST_INPUT] = input_line * across.inputs + first_col
+    entries[:, LAST_TERM] = stop_term - first_term - 1
+    has_terms = (stop_term > first_term) & is_met[row, shares.kernel_row]
+    return _table(entries[has_terms], shares.worker[has_terms])
 
 
 def lists_of(table: np.ndarray) -> list[np.ndarray]:
-    """Each worker's entries."""
-    return np.split(table[WORKERS:].reshape(-1, ENTRY).astype(int), np.cumsum(table[: WORKERS - 1]))
+    """Each worker's entries [entry, word]."""
+    entries = table[WORKERS:].reshape(-1, ENTRY_WORDS).astype(int)
+    return np.split(entries, np.cumsum(table[: WORKERS - 1]))
+
+
+def _deal(positions: np.ndarray) -> _Shares:
+    """Share out the dot products, of which each kernel row has so many.
+
+    A row's dot products are each cut into as many equal parts as makes their total a multiple of
+    six. Each worker takes a run of those parts, so workers may share a dot product.
+    """
+    kernel_row, worker = expand(np.where(positions > 0, WORKERS, 0))
+    cuts = WORKERS // np.gcd(WORKERS, positions[kernel_row])
+    run_length = positions[kernel_row] * cuts // WORKERS
+    start, stop = worker * run_length, (worker + 1) * run_length
+
+    first_position = start // cuts
+    run, nth = expand(ceil_div(stop, cuts) - first_position)
+    position, cuts = first_position[run] + nth, cuts[run]
+    return _Shares(
+        worker=worker[run],
+        kernel_row=kernel_row[run],
+        position=position,
+        cuts=cuts,
+        first_cut=np.maximum(start[run] - position * cuts, 0),
+        stop_cut=np.minimum(stop[run] - position * cuts, cuts),
+    )
+
+
+def _table(entries: np.ndarray, worker: np.ndarray) -> np.ndarray:
+    """Sort each worker's entries by their outputs, and turn those outputs into steps.
+
+    PopLibs leaves the order of ties to the C++ library. Here they stay as they were dealt.
+    """
+    order = np.lexsort((entries[:, OUTPUT_STEP], worker))
+    entries, worker = entries[order], worker[order]
+    is_same_worker = worker[1:] == worker[:-1]
+    entries[1:, OUTPUT_STEP] -= np.where(is_same_worker, entries[:-1, OUTPUT_STEP], 0)
+    return np.append(np.bincount(worker, minlength=WORKERS), entries).astype(np.uint16)

@@ -1,24 +1,23 @@
-"""The block transpose that feeds the AMP unit, as PopLibs' BlockTransposeGradW does it."""
+"""The block transpose, spread over the tiles as a grid of blocks x chunks.
 
-from typing import Any, Literal
+`arithmetic.py` says what blocks, chunks and pieces are.
+"""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tileflow import Codelet, Cost, Field, Graph, Tensor, TileflowError, Vertices
+from tileflow import Candidates, Choice, Estimate, Graph, Operation, Result, Tensor, TileflowError
+from tileflow.columns import ceil_div
 from tileflow.kernels.arguments import floating
-from tileflow.kernels.grids import best_grid
-from tileflow.kernels.transpose import costs
-from tileflow.kernels.vectors import VECTOR_BYTES
-from tileflow.numerics import WORKERS, jit
+from tileflow.kernels.grids import Grid, GridList, among_chips, finest_grid, list_grids
+from tileflow.kernels.transpose import arithmetic, costs
+from tileflow.kernels.transpose.arithmetic import Block, depth
+from tileflow.numerics import WORKERS
 from tileflow.parameters import Count, convert
 
-Block = Literal[16, 8, 4]
-ROW_BYTES_MAX = 511 * VECTOR_BYTES  # the stride between rows has 10 bits, signed
-
-
-def depth(dtype: Any) -> int:
-    """The rows of the batch that the AMP unit takes at once: 16 halves or 8 floats."""
-    return 32 // np.dtype(dtype).itemsize
+BATCH_AXIS = 1  # of the grid
 
 
 def block_transpose(
@@ -31,92 +30,105 @@ def block_transpose(
 ) -> Tensor:
     """[batch, cols] as [cols / block, batch / D, block, D], padded with zeros to whole pieces.
 
-    `partition` pins a chip's grid of vertices, as parts of the columns and of the batch. The
-    columns are first padded to a multiple of `pad_to`.
+    D is 16 for halves and 8 for floats. `partition` pins a chip's grid of vertices, as parts of
+    the columns and of the batch. The columns are first padded to a multiple of `pad_to`.
     """
-    dtype, block = floating("block_transpose", x), convert("block", block, Block)
-    pad_to = convert("pad_to", pad_to, Count)
+    floating("block_transpose", x)
+    operation = BlockTranspose(
+        block=convert("block", block, Block),
+        pad_to=convert("pad_to", pad_to, Count),
+        partition=convert("partition", partition, tuple[Count, Count] | None),
+    )
     if x.ndim != 2 or not x.size:
         raise TileflowError(f"block_transpose takes a matrix, not {x!r}")
-    target, piece = graph.target, np.array([block, depth(dtype)])
-    sizes = -(-np.array([x.shape[1] + -x.shape[1] % pad_to, x.shape[0]]) // piece)
-    free, counted = graph.free_bytes().min(), costs.TRANSPOSE[dtype.itemsize]
+    operation.check(graph, x)
+    return _labelled(graph.apply(operation, x), x)
 
-    def judge(turns: Any, blocks: Any, chunks: Any) -> tuple[Any, Any, Any]:
-        slots = counted.slots(-(-blocks // WORKERS), chunks, block)
-        nbytes = turns * blocks * chunks * piece.prod() * dtype.itemsize
-        cycles = turns * (WORKERS * slots + target.vertex_cycles)
-        if not graph.may_place(x):
-            cycles = cycles + target.exchange_time(nbytes, turns)
-        return blocks * block * dtype.itemsize <= ROW_BYTES_MAX, 2 * nbytes - free, cycles
 
-    pinned = convert("partition", partition, tuple[Count, Count] | None)
-    grid = best_grid(graph, sizes.tolist(), 1, pinned, judge)
-    tile, _, start, stop = grid.cells(target.tiles)
-    low, high = (np.minimum(edge * piece, x.shape[::-1])[:, ::-1] for edge in (start, stop))
-    source = x.boxes(low, high - low)
-    if graph.may_place(x):
-        graph.map(source, tile)
-    out = graph.tensor(f"{x.name} transposed", (*sizes, *piece), dtype)
-    whole = np.tile(piece, (len(tile), 1))
-    result = out.boxes(np.hstack([start, 0 * whole]), np.hstack([stop - start, whole]))
-    graph.map(result, tile)
-    with graph.compute_set(f"transpose {x.name}") as step:
-        step.add(TRANSPOSE, tile, x=source, out=result)
-    grid.record(graph, f"transpose {x.name}")
+@dataclass(frozen=True)
+class BlockTranspose(Operation):
+    """It offers no replication, since the batch is not the first axis of its result."""
+
+    block: int
+    pad_to: int
+    partition: tuple[int, int] | None
+
+    def result(self, x: Tensor) -> Result:
+        return Result(f"{x.name} transposed", self._shape(x), x.dtype)
+
+    def reference_on(self, occasion: Any, *arrays: np.ndarray) -> np.ndarray:
+        """A chunk's depth depends on the tile's type, which the float64 array does not tell."""
+        return arithmetic.transposed_pieces(arrays[0], occasion.result.shape)
+
+    def check(self, graph: Graph, x: Tensor) -> None:
+        """Refuse now what could not be planned."""
+        self._allowed(finest_grid(graph, self._shape(x)[:2], BATCH_AXIS, self.partition), x)
+
+    def candidates(self, graph: Graph, x: Tensor) -> Candidates:
+        target = graph.target
+        grids = self._allowed(list_grids(graph, self._shape(x)[:2], BATCH_AXIS, self.partition), x)
+        (blocks, chunks), turns = grids.extents, grids.turns(target.tiles)
+        slots = costs.TRANSPOSE[x.dtype.itemsize].slots(
+            ceil_div(blocks, WORKERS), chunks, self.block
+        )
+        nbytes = turns * blocks * chunks * self.block * arithmetic.CHUNK_BYTES
+        return Candidates(
+            options={"partition": grids.on_chip},
+            main=Estimate(
+                compute_cycles=turns * (WORKERS * slots + target.vertex_cycles),
+                received_bytes=nbytes,
+                messages=turns,
+                temporary_bytes=nbytes,
+            ),
+            held_bytes=nbytes + turns * arithmetic.STATE_BYTES,
+        )
+
+    def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
+        out = graph.tensor(f"{x.name} transposed", self._shape(x), x.dtype)
+        sizes, piece = np.array(out.shape[:2]), np.array(out.shape[2:])
+        grid = Grid(sizes, among_chips(graph, sizes, BATCH_AXIS), np.array(choice["partition"]))
+        cells = grid.cells(graph.target.tiles)
+
+        # The grid has the columns first, and x has the rows first.
+        first = np.minimum((cells.start * piece)[:, ::-1], x.shape)
+        stop = np.minimum((cells.stop * piece)[:, ::-1], x.shape)
+        sources = x.boxes(first, stop - first)
+        if graph.may_place(x):
+            graph.map(sources, cells.tile)
+
+        whole_piece = np.tile(piece, (len(cells.tile), 1))
+        results = out.boxes(
+            np.hstack([cells.start, np.zeros_like(whole_piece)]),
+            np.hstack([cells.stop - cells.start, whole_piece]),
+        )
+        graph.map(results, cells.tile)
+        with graph.compute_set(f"transpose {x.name}") as step:
+            step.add(arithmetic.TRANSPOSE, cells.tile, x=sources, out=results)
+        grid.record(graph, step.name)
+        return out
+
+    def _shape(self, x: Tensor) -> tuple[int, int, int, int]:
+        """The shape of the result: [blocks, chunks, block, depth]."""
+        (batch, cols), rows = x.shape, depth(x.dtype)
+        padded_cols = ceil_div(cols, self.pad_to) * self.pad_to
+        return ceil_div(padded_cols, self.block), ceil_div(batch, rows), self.block, rows
+
+    def _allowed(self, grids: GridList, x: Tensor) -> GridList:
+        """The grids in which a vertex can stride from one of its rows to the next."""
+        blocks, _ = grids.extents
+        row_bytes = blocks * self.block * x.dtype.itemsize
+        return grids.within_limits(row_bytes <= arithmetic.ROW_BYTES_MAX, self.partition)
+
+
+def _labelled(out: Tensor, x: Tensor) -> Tensor:
+    """Each axis of `x` becomes two, which keep its coordinates unless it was padded."""
     batch, col = x.dims or ("batch", "col")
-    dims, coords = (f"{col}_block", f"{batch}_block", col, batch), x.coords_along()
-    for axis in 0, 1:  # an axis that is cut in two without padding keeps its coordinates
-        both, shape = dims[1 - axis :: 2], out.shape[1 - axis :: 2]
+    dims = f"{col}_block", f"{batch}_block", col, batch
+    coords = x.coords_along()
+    for axis, (outer, inner) in enumerate([(1, 3), (0, 2)]):
+        shape = out.shape[outer], out.shape[inner]
         for name, (along, values, *attrs) in x.coords_along(axis).items():
             if along and np.size(values) == shape[0] * shape[1]:
                 label = f"{name}_label" if name in dims else name
-                coords[label] = both, np.reshape(values, shape), *attrs
+                coords[label] = (dims[outer], dims[inner]), np.reshape(values, shape), *attrs
     return out.labelled(dims, coords)
-
-
-def compute_numpy(vertices: Vertices) -> None:
-    for k in range(len(vertices)):
-        (x,), (out,) = vertices["x"].arrays(k), vertices["out"].arrays(k)
-        blocks, chunks, block, rows = out.shape
-        x = np.pad(x, [(0, chunks * rows - x.shape[0]), (0, blocks * block - x.shape[1])])
-        out[...] = x.reshape(chunks, rows, blocks, block).transpose(2, 0, 3, 1)
-
-
-def compute(vertices: Vertices) -> None:
-    _transpose(vertices["x"].raw, vertices["out"].raw)
-
-
-@jit
-def _transpose(x: Field, out: Field) -> None:
-    for v in range(len(x.offset)):
-        height, width, block, rows = x.shape[v, 0], x.shape[v, 1], out.shape[v, 2], out.shape[v, 3]
-        at = out.offset[v]
-        for left in range(0, out.shape[v, 0] * block, block):
-            for top in range(0, out.shape[v, 1] * rows, rows):
-                for col in range(left, left + block):
-                    present = min(rows, height - top) if col < width else 0
-                    for k in range(rows):
-                        source = np.uint64(x.offset[v] + (top + k) * width + col)
-                        out.data[np.uint64(at + k)] = x.data[source] if k < present else 0
-                    at += rows
-
-
-def _cost(vertices: Vertices) -> Cost:
-    x, out = vertices["x"], vertices["out"]
-    blocks, chunks, block, _ = out.shape.T[:, :, None]
-    share = -(-blocks // WORKERS)
-    left = blocks - share * np.arange(WORKERS)
-    counted = costs.TRANSPOSE[x.data.itemsize]
-    slots = counted.slots(np.minimum(share, left), chunks, block)
-    idle = np.where(left == 0, counted.idle_at_end, counted.idle_past_end)
-    return Cost(
-        slots=np.where(left > 0, slots, idle)[:, None],
-        busy_workers=np.count_nonzero(left > 0, axis=1),
-        state_bytes=16,
-        scratch_bytes=(out.sizes() - x.sizes()) * x.data.itemsize,  # the padding
-        counted=True,
-    )
-
-
-TRANSPOSE = Codelet("BlockTranspose", compute, _cost, writes=("out",), reference=compute_numpy)

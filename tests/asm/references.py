@@ -16,7 +16,9 @@ from tileflow import asm
 from tileflow.asm.machine import MEMORY
 from tileflow.columns import starts
 from tileflow.kernels import random, scaled, scaled_costs
-from tileflow.kernels.depthwise import vmac, worklists
+from tileflow.kernels.depthwise.arithmetic import VMAC
+from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.depthwise.worklists import worklists
 from tileflow.kernels.gradw import codelets, metainfo
 from tileflow.numerics import WORKERS, draw, seed_workers
 from tileflow.numerics.workers import STATE
@@ -251,7 +253,7 @@ def vmac_case(rng, flip, _):
         taps, pad = rng.integers(1, inputs + 2), rng.integers(3)
         stride, dilation, spread = (count(rng, 3) for _ in range(3))
         outputs = 1 + max(0, (inputs - 1) * spread + 2 * pad - (taps - 1) * dilation) // stride
-        return worklists.Axis(inputs, taps, outputs, stride, dilation, pad, spread, bool(flip))
+        return Axis(inputs, taps, outputs, stride, dilation, pad, spread, bool(flip))
 
     batch, depth, channels = count(rng, 3), count(rng, 3), count(rng, 13)
     down, across = axis(rng.integers(1, 6)), axis(rng.integers(1, 20))
@@ -259,7 +261,7 @@ def vmac_case(rng, flip, _):
         "x": values(rng, depth, batch * down.inputs * across.inputs, channels),
         "w": values(rng, depth, down.taps * across.taps, channels),
         "outputs": batch * down.outputs * across.outputs,
-        "lists": worklists.worklists(batch, down, across),
+        "lists": worklists(batch, down, across),
         "steps": across.steps,
     }
 
@@ -269,7 +271,7 @@ def vmac_kernel(case, run, dtype="float16"):
     stale = np.ones((case["outputs"], channels), dtype)
     x, w, out = (field(*panels(array, 4)) for array in (case["x"], case["w"], stale))
     steps = dict(zip(("in_step", "tap_step"), case["steps"], strict=True))
-    slots = run(vmac.VMAC, x=x, w=w, out=out, lists=field(case["lists"]), depth=depth, **steps)
+    slots = run(VMAC, x=x, w=w, out=out, lists=field(case["lists"]), depth=depth, **steps)
     return np.hstack(out.arrays(0)), slots
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from asm.references import type_name, vmac_assembly, vmac_kernel
 
 from counted import DTYPES, TARGETS, Case
-from tileflow.kernels.depthwise.worklists import Axis, worklists
+from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.depthwise.worklists import worklists
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from asm.references import field, get, put, slots_of, type_name
 
 from counted import DTYPES, TARGETS, Case
 from tileflow.columns import ceil_div
-from tileflow.kernels.transpose import operation as transpose
+from tileflow.kernels.transpose import arithmetic as transpose
 from tileflow.numerics import WORKERS
 
 

@@ -16,8 +16,9 @@ from support import (
     special_values,
 )
 from tileflow import numerics
-from tileflow.kernels.depthwise import vmac
-from tileflow.kernels.depthwise.worklists import Axis, lists_of, worklists
+from tileflow.kernels.depthwise.arithmetic import VMAC
+from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.depthwise.worklists import lists_of, worklists
 
 # Size, channels and stride. A stride of 2 pads only one side, as TensorFlow does.
 MOBILENET = [
@@ -157,7 +158,7 @@ def one_vertex(table, x, w, outputs, **modes):
     x, w = (g.input(name, np.float16(a)[:, None].repeat(4, 1)) for name, a in (("x", x), ("w", w)))
     out, lists = g.tensor("out", (outputs, 4)), tfl.Field.table(np.uint16(table), [len(table)])
     with g.compute_set("vmac") as step:
-        step.add(vmac.VMAC, 0, x=x, w=w, out=out, lists=lists, depth=1, in_step=1, tap_step=1)
+        step.add(VMAC, 0, x=x, w=w, out=out, lists=lists, depth=1, in_step=1, tap_step=1)
     g.output("out", out[:, 0])
     return g
 

@@ -1,0 +1,155 @@
+"""The grids that a correlation can take, each with an estimate of its time and its memory.
+
+A grid is judged by its largest vertex, as if that were far from any edge of the image.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tileflow import Candidates, Estimate, Graph, Target, Tensor
+from tileflow.columns import ceil_div
+from tileflow.kernels.depthwise import costs
+from tileflow.kernels.depthwise.arithmetic import LANES
+from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.depthwise.correlation import BATCH, Correlation
+from tileflow.kernels.depthwise.worklists import ENTRY_WORDS, WORD_BYTES
+from tileflow.kernels.grids import GridList, finest_grid, list_grids
+from tileflow.kernels.vectors import VECTOR_BYTES
+from tileflow.numerics import WORKERS
+
+OFFSET_MAX = 0xFFFF  # in vectors, since an entry's words have 16 bits
+ENTRIES_MAX = {1: 4095, 2: 1023}  # in one worker's list, by the generation of the chip
+# A vertex reads from its own cell and the eight around it. Likewise there are about nine kinds of
+# vertex, with worklists of their own: at the corners, along the edges and in between.
+NEIGHBOURHOOD = 9
+
+
+@dataclass(frozen=True)
+class _Side:
+    """A vertex's extent along its rows or its columns. Each array has an entry for each grid."""
+
+    axis: Axis
+    outputs: np.ndarray
+    taps: np.ndarray
+
+    @property
+    def inputs(self) -> np.ndarray:
+        within_span = self.axis.span(self.outputs, self.taps) // self.axis.spread + 1
+        return np.minimum(within_span, self.axis.inputs)
+
+    @property
+    def taps_met(self) -> np.ndarray:
+        """The taps that one output meets, on average. Of a spread input, it misses some."""
+        return np.maximum(self.taps / abs(self.axis.steps[1]), 1)
+
+
+@dataclass(frozen=True)
+class _Vertex:
+    """The largest vertex of each grid. Its counts of vectors are for one group and one depth."""
+
+    down: _Side
+    across: _Side
+    batch: np.ndarray  # the images that have outputs of their own
+    depth: np.ndarray  # the images that are summed
+    groups: np.ndarray
+
+    @property
+    def outputs(self) -> np.ndarray:
+        return self.batch * self.down.outputs * self.across.outputs
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return self.batch * self.down.inputs * self.across.inputs
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.down.taps * self.across.taps
+
+    @property
+    def halo(self) -> np.ndarray:
+        """The inputs in its outermost rows and columns, which are taken to live on other tiles."""
+        inner = np.maximum(self.down.inputs - 2, 0) * np.maximum(self.across.inputs - 2, 0)
+        return self.inputs - self.batch * inner
+
+    @property
+    def most_entries(self) -> np.ndarray:
+        """A bound on the length of a worker's list."""
+        return self.down.taps * (ceil_div(self.outputs, WORKERS) + 1)
+
+
+def check_limits(graph: Graph, correlation: Correlation, x: Tensor) -> None:
+    """Refuse a correlation that has no grid, without listing them all."""
+    finest = finest_grid(graph, correlation.grid_sizes(x), BATCH, correlation.partition)
+    _within_limits(finest, correlation, graph.target)
+
+
+def allowed_grids(graph: Graph, correlation: Correlation, x: Tensor) -> GridList:
+    grids = list_grids(graph, correlation.grid_sizes(x), BATCH, correlation.partition)
+    return _within_limits(grids, correlation, graph.target)
+
+
+def estimated(grids: GridList, correlation: Correlation, target: Target) -> Candidates:
+    """The grids as candidates, with the step that correlates and no other."""
+    vertex, turns = _largest_vertex(grids, correlation), grids.turns(target.tiles)
+    group_bytes = vertex.outputs * LANES * correlation.partials.itemsize  # of results
+    launches = turns * vertex.groups * vertex.depth
+    operand_bytes = launches * (vertex.inputs + vertex.weights) * VECTOR_BYTES
+    main = Estimate(
+        compute_cycles=turns * _vertex_cycles(vertex, correlation.partials),
+        received_bytes=launches * vertex.halo * VECTOR_BYTES,
+        messages=turns * vertex.groups * NEIGHBOURHOOD,
+        copied_bytes=operand_bytes,
+        temporary_bytes=operand_bytes + WORKERS * group_bytes,
+    )
+
+    result_bytes = turns * vertex.groups * group_bytes
+    table_bytes = WORKERS * vertex.most_entries * ENTRY_WORDS * WORD_BYTES
+    tables = np.minimum(turns, NEIGHBOURHOOD)
+    state_bytes = turns * costs.state_bytes(vertex.groups, vertex.depth)
+    held_bytes = result_bytes + tables * table_bytes + state_bytes
+    return Candidates({"partition": grids.on_chip}, main, held_bytes)
+
+
+def _largest_vertex(grids: GridList, correlation: Correlation) -> _Vertex:
+    images, rows, cols, groups = grids.extents
+    one = np.ones_like(images)
+
+    def side(axis: Axis, extent: np.ndarray) -> _Side:
+        if correlation.sums_batch:
+            return _Side(axis, outputs=axis.outputs * one, taps=extent)
+        return _Side(axis, outputs=extent, taps=axis.taps * one)
+
+    return _Vertex(
+        down=side(correlation.down, rows),
+        across=side(correlation.across, cols),
+        batch=one if correlation.sums_batch else images,
+        depth=images if correlation.sums_batch else one,
+        groups=groups,
+    )
+
+
+def _within_limits(grids: GridList, correlation: Correlation, target: Target) -> GridList:
+    """The grids whose lists, offsets and loops are short enough for the codelet."""
+    vertex = _largest_vertex(grids, correlation)
+    stores_to_clear = vertex.outputs * LANES * correlation.partials.itemsize // VECTOR_BYTES
+    is_allowed = (
+        (vertex.most_entries <= ENTRIES_MAX[target.generation])
+        & (np.maximum(vertex.inputs, vertex.weights) <= OFFSET_MAX)
+        & (np.maximum(stores_to_clear, vertex.across.taps) <= target.max_repeat)
+    )
+    return grids.within_limits(is_allowed, correlation.partition)
+
+
+def _vertex_cycles(vertex: _Vertex, partials: np.dtype) -> np.ndarray:
+    """The first worker has the most to do in every launch, so its slots decide."""
+    outputs, kernel_rows = vertex.outputs, vertex.down.taps_met
+    shares_an_output = outputs % WORKERS > 0
+    entries = kernel_rows * (outputs / WORKERS + shares_an_output)
+    terms = kernel_rows * np.ceil(outputs * vertex.across.taps_met / WORKERS)
+
+    counted = costs.VMAC[partials.itemsize]
+    list_slots = counted.list_slots(entries, terms, changes=outputs // WORKERS)
+    slots = counted.vertex_slots(list_slots[:, None], outputs, vertex.groups, vertex.depth)
+    first_workers_slots = slots[..., 0].sum(axis=1)
+    return WORKERS * first_workers_slots + costs.supervisor_cycles(vertex.groups, vertex.depth)
