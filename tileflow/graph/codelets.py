@@ -100,6 +100,8 @@ class Codelet:
     # The same arithmetic in plain NumPy. It is the specification that tests hold `compute` to, and
     # a run never calls it. A codelet whose `compute` is already that plain names it here too.
     reference: Callable[[Vertices], Cost | None] | None = field(default=None, kw_only=True)
+    # The function of one vertex's arrays, if `@codelet` made this from one.
+    function: Callable[..., Any] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for role in "writes", "updates", "gathers":

@@ -36,7 +36,7 @@ def codelet(
         adapter = _Adapter(function, roles[0] + roles[1], slots, flops)
         if stray := set(adapter.written) - adapter.parameters.keys():
             raise TileflowError(f"{function.__name__} has no parameter {min(stray)!r} to write")
-        return Codelet(function.__name__, adapter.compute, adapter.cost, *roles)
+        return Codelet(function.__name__, adapter.compute, adapter.cost, *roles, function=function)
 
     return decorate
 

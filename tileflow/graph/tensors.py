@@ -188,13 +188,31 @@ class Tensor(Operators):
         """Where the elements live: the tile, start and shape of each box, in order of tile."""
         tile, places = self._places()
         (places,) = simplify(places)
-        frame = np.array(sorted({1, *_row_major(self.shape)} - {0}, reverse=True))
-        cells = cut(places, places, frame)
+        cells = cut(places, places, self._frame())
         start, last = (
             np.array(np.unravel_index(index, self.shape or 1)).T[:, : self.ndim]
             for index in (cells.at.offset, cells.at.last)
         )
         return tile[cells.box], start, last + 1 - start
+
+    def homes_by_address(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Boxes as `homes` gives them, but cut and ordered as they lie in the tiles' memory.
+
+        The fourth column has each box's axes, from the outermost in memory to the innermost.
+        """
+        tile, places = self._places()
+        addresses = Boxes.packed(starts(places.size)[:-1], places.shape)
+        places, addresses = simplify(places, addresses)
+        frame = self._frame()
+        cells = cut(places, addresses, frame)
+        level = np.searchsorted(-frame, np.negative(_row_major(self.shape)))
+        is_long = np.greater(self.shape, 1)
+        start = np.where(is_long, cells.low[:, level], 0)
+        shape = np.where(is_long, cells.at.shape[:, level], 1)
+        distance = np.where(shape > 1, np.abs(cells.at.strides[:, level]), self.size)
+        axes = np.argsort(-distance, axis=1, kind="stable")
+        order = np.argsort(cells.at.offset)
+        return tile[cells.box[order]], start[order], shape[order], axes[order]
 
     def regions(self) -> Iterator[tuple[int, tuple[slice, ...]]]:
         """Each tile, with a slice of this tensor that lives on it. A tile may hold several."""
@@ -208,6 +226,10 @@ class Tensor(Operators):
         pieces = layout.find(one_region(self).index)
         order = np.argsort(pieces.at_b.offset, kind="stable")
         return layout.tile[pieces.b[order]], simplify(pieces.at_b[order], pieces.at_a[order])[1]
+
+    def _frame(self) -> np.ndarray:
+        """The distinct row-major strides of its shape, in descending order."""
+        return np.array(sorted({1, *_row_major(self.shape)} - {0}, reverse=True))
 
     def _is_same_view(self, other: "Tensor") -> bool:
         mine, its = ((x.variable, x.shape, x.strides, x.offset) for x in (self, other))
