@@ -1,7 +1,7 @@
 """Operations. Each has its arithmetic, its cycle count and its spreading over tiles."""
 
 from tileflow.kernels.depthwise.operation import conv, conv_grad_input, conv_grad_weight
-from tileflow.kernels.elementwise import add, cast, fill, multiply, relu
+from tileflow.kernels.elementwise.operation import add, cast, divide, fill, greater, multiply, relu, subtract
 from tileflow.kernels.gradw.operation import sparse_gradw
 from tileflow.kernels.masks import block_mask
 from tileflow.kernels.products.dense.operation import matmul, product

@@ -14,15 +14,40 @@ Dtype = Literal["float16", "float32"]
 
 
 def check_tensors(name: str, *tensors: Any) -> None:
+    """Refuse anything but tensors, in the name of a kernel."""
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TileflowError(f"{name} takes tensors, not {type(tensor).__name__}")
 
 
+def check_same_shape(a: Tensor, b: Tensor) -> None:
+    """Refuse two tensors whose elements cannot be paired one to one."""
+    if a.shape != b.shape:
+        raise TileflowError(f"{a!r} and {b!r} must have the same shape")
+    check_labels(a, b)
+
+
+def check_labels(a: Tensor, b: Tensor) -> None:
+    """Axes meet by position, counted from the last, so labels that two tensors share must agree."""
+    if a.dims is None or b.dims is None:
+        return
+    for dim in sorted({*a.dims} & {*b.dims}):
+        axis = a.dims.index(dim) - a.ndim
+        if axis != b.dims.index(dim) - b.ndim:
+            raise TileflowError(f"{a!r} is {a.dims} and {b!r} is {b.dims}: transpose one")
+        is_broadcast = a.shape[axis] != b.shape[axis]
+        if is_broadcast or dim not in a.coords or dim not in b.coords:
+            continue
+        ours, theirs = a.coords[dim][1], b.coords[dim][1]
+        if ours is not theirs and not np.array_equal(ours, theirs):
+            raise TileflowError(f"{a!r} and {b!r} have other labels along {dim}: align them first")
+
+
 def floating(name: str, *tensors: Any) -> np.dtype:
     """The type of an operation's operands, which must be all half or all float32."""
     check_tensors(name, *tensors)
-    if {tensor.dtype.name for tensor in tensors} not in ({"float16"}, {"float32"}):
+    types = {tensor.dtype.name for tensor in tensors}
+    if types not in ({"float16"}, {"float32"}):
         given = " and ".join(map(repr, tensors))
         raise TileflowError(f"{name} needs float16 or float32, the same throughout, not {given}")
     return tensors[0].dtype

@@ -6,7 +6,8 @@ import numpy as np
 from asm.references import field, get, put, slots_of, type_name
 
 from counted import DTYPES, TARGETS, Case
-from tileflow.kernels import elementwise
+from tileflow.kernels.elementwise import arithmetic
+from tileflow.kernels.elementwise.operands import Form, Operands
 from tileflow.kernels.vectors import VECTOR_BYTES, by_worker
 from tileflow.numerics import WORKERS
 
@@ -31,9 +32,13 @@ class Elementwise(Case):
 
     def kernel(self, run):
         x, y, out = map(field, self.operands())
-        fields = {"x": x, "out": out} | ({"y": y} if self.operand == "tensor" else {})
-        operation = getattr(elementwise, self.operation)
-        run(elementwise.ELEMENTWISE, operation=operation, constant=NUMBER, **fields)
+        forms, second = {
+            "tensor": ((Form.FULL, Form.FULL), {"y": y}),
+            "number": ((Form.FULL, Form.SCALAR), {"y": NUMBER}),
+            "none": ((Form.FULL,), {}),
+        }[self.operand]
+        codelet = arithmetic.codelet(self.operation.lower(), Operands(forms, np.dtype(self.dtype)))
+        run(codelet, x=x, out=out, **second)
         return out.data
 
     def assembly(self, tile):
@@ -63,7 +68,7 @@ class Fill(Case):
 
     def kernel(self, run):
         out = field(np.zeros(self.size, self.dtype))
-        run(elementwise.FILL, out=out, value=NUMBER)
+        run(arithmetic.FILL, out=out, value=NUMBER)
         return out.data
 
     def assembly(self, tile):

@@ -1,0 +1,1 @@
+"""Functions of each element, such as add, ReLU and cast, with broadcasting; and fill."""

@@ -1,0 +1,106 @@
+"""The fields of the elementwise vertices: one on each tile that holds some of the result.
+
+A broadcast operand is never expanded. A tile gets just the parts of it that its own elements meet,
+and a small table of *walks*, which say how to step through those parts.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tileflow import Field, Graph, Regions, Tensor
+from tileflow.columns import distinct, starts, total
+from tileflow.kernels.elementwise.operands import Walks
+from tileflow.kernels.vectors import on_tiles_of
+
+
+def vertex_fields(
+    graph: Graph, out: Tensor, full: Mapping[str, Tensor], broadcast: Mapping[str, Tensor]
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The tiles that hold `out`, and the fields for it and for operands that have as many axes."""
+    if not broadcast:
+        return on_tiles_of(graph, out, out=out, **full)
+    homes = _Homes(*out.homes_by_address())
+    fields: dict[str, Any] = {}
+    for name, tensor in {"out": out, **full}.items():
+        if graph.may_place(tensor):
+            graph.map_like(tensor, out)
+        fields[name] = homes.regions_of(tensor)
+    for name, tensor in broadcast.items():
+        fields[name], fields[Walks.field_of(name)] = _parts_and_walks(homes, tensor)
+    return np.unique(homes.tile), fields
+
+
+@dataclass(frozen=True)
+class _Homes:
+    """The boxes of the result, in order of tile and address."""
+
+    tile: np.ndarray
+    start: np.ndarray  # [boxes, rank]
+    shape: np.ndarray
+    axes: np.ndarray  # from the outermost in memory to the innermost
+
+    def counts(self) -> np.ndarray:
+        """The boxes of each vertex."""
+        return np.unique(self.tile, return_counts=True)[1]
+
+    def in_memory_order(self, by_axis: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(by_axis, self.axes, axis=1)
+
+    def regions_of(self, tensor: Tensor) -> Regions:
+        """The same boxes of a full-size tensor, with their axes ordered as the result's are."""
+        regions = tensor.boxes(self.start, self.shape)
+        shape, strides = map(self.in_memory_order, (self.shape, regions.index.strides))
+        index = replace(regions.index, shape=shape, strides=strides)
+        return replace(regions, index=index).grouped(self.counts())
+
+
+def _parts_and_walks(homes: _Homes, operand: Tensor) -> tuple[Regions, Field]:
+    """The parts of a broadcast operand that each vertex needs, and the table of its walks."""
+    counts = homes.counts()
+    vertex = np.repeat(np.arange(len(counts)), counts)
+    is_repeated = np.equal(operand.shape, 1)
+    start = np.where(is_repeated, 0, homes.start)
+    shape = np.where(is_repeated, 1, homes.shape)
+
+    part_start, part_shape = _enclosing_parts(vertex, start, shape)
+    example, part = distinct(vertex, *part_start.T, *part_shape.T)
+    part_counts = np.bincount(vertex[example])
+    parts = operand.boxes(part_start[example], part_shape[example]).grouped(part_counts)
+
+    strides = np.where(is_repeated, 0, _row_major_strides(part_shape))
+    walks = Walks(
+        region=part - starts(part_counts)[vertex],
+        offset=((start - part_start) * strides).sum(axis=1),
+        strides=homes.in_memory_order(strides),
+    )
+    table = np.column_stack(walks)
+    narrowest = np.min_scalar_type(table.max())
+    return parts, Field.table(table.astype(narrowest).ravel(), counts * table.shape[1])
+
+
+def _enclosing_parts(
+    vertex: np.ndarray, start: np.ndarray, shape: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each box that a vertex needs, the start and shape of the box that brings it.
+
+    The boxes of a vertex often overlap, as when it needs the end of a bias for its first row and
+    all of it for the next. It then gets one box around them all, unless that has more elements.
+    """
+    counts = np.bincount(vertex)
+    first_box = starts(counts)[:-1]
+    hull_start = np.minimum.reduceat(start, first_box)
+    hull_shape = np.maximum.reduceat(start + shape, first_box) - hull_start
+    different, _ = distinct(vertex, *start.T, *shape.T)
+    separate_size = total(vertex[different], shape[different].prod(axis=1), len(counts))
+    takes_hull = (hull_shape.prod(axis=1) <= separate_size)[vertex, None]
+    return (
+        np.where(takes_hull, hull_start[vertex], start),
+        np.where(takes_hull, hull_shape[vertex], shape),
+    )
+
+
+def _row_major_strides(shape: np.ndarray) -> np.ndarray:
+    return shape.prod(axis=1, keepdims=True) // np.cumprod(shape, axis=1)
