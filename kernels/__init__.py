@@ -1,7 +1,16 @@
 """Operations. Each has its arithmetic, its cycle count and its spreading over tiles."""
 
 from tileflow.kernels.depthwise.operation import conv, conv_grad_input, conv_grad_weight
-from tileflow.kernels.elementwise.operation import add, cast, divide, fill, greater, multiply, relu, subtract
+from tileflow.kernels.elementwise.operation import (
+    add,
+    cast,
+    divide,
+    fill,
+    greater,
+    multiply,
+    relu,
+    subtract,
+)
 from tileflow.kernels.gradw.operation import sparse_gradw
 from tileflow.kernels.masks import block_mask
 from tileflow.kernels.products.dense.operation import matmul, product
@@ -14,6 +23,7 @@ from tileflow.kernels.transpose import block_transpose
 
 __all__ = [
     "add", "all_gather", "all_reduce", "block_mask", "block_transpose", "cast", "conv",
-    "conv_grad_input", "conv_grad_weight", "dropout", "fill", "matmul", "multiply", "product",
-    "reduce_scatter", "relu", "scaled_add", "sparse_gradw", "sparse_matmul", "sum",
+    "conv_grad_input", "conv_grad_weight", "divide", "dropout", "fill", "greater", "matmul",
+    "multiply", "product",
+    "reduce_scatter", "relu", "scaled_add", "sparse_gradw", "sparse_matmul", "subtract", "sum",
 ]  # fmt: skip

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from tileflow import Choice, Graph, Operation, Result, Tensor, TileflowError
 from tileflow.columns import prime_factors
-from tileflow.kernels import elementwise
 from tileflow.kernels.arguments import check_tensors
+from tileflow.kernels.elementwise import operation as elementwise
 from tileflow.kernels.reduction.operation import sum_type
 from tileflow.kernels.reduction.spreading import (
     DEFAULT_GRAIN,

@@ -20,8 +20,8 @@ from numpy.typing import DTypeLike
 
 from tileflow import Estimate, Graph, Target, Tensor
 from tileflow.columns import ceil_div, prime_factors
-from tileflow.kernels import elementwise
-from tileflow.kernels.elementwise_costs import cast_slots
+from tileflow.kernels.elementwise import operation as elementwise
+from tileflow.kernels.elementwise.costs import cast_slots
 from tileflow.kernels.reduction.collectives import all_gather
 from tileflow.kernels.reduction.costs import GROUP_BYTES, REDUCE_ADD
 from tileflow.kernels.reduction.spreading import (
