@@ -23,7 +23,6 @@ from tileflow import (
     TileflowError,
 )
 from tileflow.columns import ceil_div
-from tileflow.kernels import elementwise
 from tileflow.kernels.depthwise.arithmetic import LANES
 from tileflow.kernels.depthwise.axes import Axis
 from tileflow.kernels.depthwise.candidates import allowed_grids, check_limits, estimated
@@ -38,6 +37,7 @@ from tileflow.kernels.depthwise.options import (
     pair,
 )
 from tileflow.kernels.depthwise.spreading import correlate
+from tileflow.kernels.elementwise import operation as elementwise
 from tileflow.kernels.grids import replicas
 from tileflow.kernels.reduction.collectives import all_reduce
 from tileflow.kernels.reduction.operation import sum as sum_along
