@@ -16,7 +16,7 @@ from tileflow.graph.layouts import Layout, Placement, Site
 from tileflow.graph.mappings import Variable
 from tileflow.graph.operations import Operation, Variant
 from tileflow.graph.tensors import Tensor
-from tileflow.plan.routines import routine_cycles, routine_peak_bytes
+from tileflow.plan.routines import routine_cycles, routine_link_cycles, routine_peak_bytes
 from tileflow.targets import Target
 
 
@@ -108,26 +108,45 @@ class Solver:
         """Plan the variants in full, the most promising first, and keep the best."""
         best, best_rank = None, (np.inf, np.inf)
         refusals: dict[int, TileflowError] = {}
+        link_cycles: dict[str | None, int] = {}  # by `link_traffic`
         for number, variant in sorted(enumerate(variants), key=lambda each: each[1].least_cycles):
-            if best_rank <= (0, variant.least_cycles):
-                break
+            if best_rank <= (0, variant.least_cycles + link_cycles.get(variant.link_traffic, 0)):
+                continue
             try:
-                solution = self._solve_method(replace(problem, operation=variant.operation), budget)
+                solution = self._solve_alone(replace(problem, operation=variant.operation), budget)
             except TileflowError as refusal:  # as of a pinned partition that this one cannot have
                 refusals[number] = refusal
                 continue
+            if variant.link_traffic is not None and variant.link_traffic not in link_cycles:
+                routine, site = solution.emitted.routine, self._first_chips(problem.ipus)
+                link_cycles[variant.link_traffic] = routine_link_cycles(routine, site, self.machine)
             if (rank := self._rank(solution, budget)) < best_rank:
                 best, best_rank = solution, rank
         if best is None:
             raise refusals[min(refusals)]
         return best
 
+    def _solve_alone(self, method: Problem, budget: Budget) -> Solution:
+        """Solve a variant, and once more if it overfills a tile by itself against its estimate.
+
+        Otherwise a few bytes too many would lose it the comparison with a much slower one.
+        """
+        solution = self._solve_method(method, budget)
+        over_capacity = routine_peak_bytes(solution.emitted.routine) - self.machine.tile_memory
+        chosen = solution.pick
+        if over_capacity <= 0 or chosen is None or chosen.excess or not chosen.can_shrink:
+            return solution
+        return self._solve_method(method, replace(budget, nbytes=chosen.nbytes - over_capacity))
+
+    def _first_chips(self, ipus: int) -> Site:
+        return Site(tuple(range(ipus)), self.machine.tiles)
+
     def _rank(self, solution: Solution, budget: Budget) -> tuple[float, float]:
         """A sort key for variants: the bytes that count against one, and then its cycles."""
         routine, ipus = solution.emitted.routine, solution.method.ipus
         over_capacity = routine_peak_bytes(routine) - self.machine.tile_memory
         against = solution.pick.rank(budget)[0] if solution.pick else 0
-        site = Site(tuple(range(ipus)), self.machine.tiles)
+        site = self._first_chips(ipus)
         return max(over_capacity, against), routine_cycles(routine, site, self.machine)
 
     def _pick(self, method: Problem, budget: Budget) -> Pick | None:

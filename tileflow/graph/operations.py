@@ -39,6 +39,9 @@ class Variant:
 
     operation: "Operation"
     least_cycles: float = 0  # a lower bound, which spares planning it if another is faster
+    # Variants with the same name here send the same bytes between chips. Their bounds leave that
+    # time out, and it is added as soon as one of them has been planned.
+    link_traffic: str | None = None
 
 
 @dataclass(frozen=True)

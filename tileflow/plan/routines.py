@@ -16,6 +16,14 @@ def routine_cycles(routine: Routine, site: Site, machine: Target) -> int:
     return sum(int(length.max()) for length in lengths)
 
 
+def routine_link_cycles(routine: Routine, site: Site, machine: Target) -> int:
+    """The time that the links between chips would need for all its bytes at once."""
+    if site.ipus == 1 or not routine.steps:
+        return 0
+    loads = [movement(step, site, machine).link_bytes for step in routine.steps]
+    return machine.link_time(np.sum(loads, axis=0))
+
+
 def routine_peak_bytes(routine: Routine) -> int:
     """The memory of the fullest tile, in a program that has nothing else."""
     if not routine.steps:
