@@ -2,26 +2,42 @@
 
 Each vertex has one sub-group:
 
-    header   id, x partition, y partition, elements of R, own length, rows - 1, workers
-    workers  for each: first element of R, distance to its first row, blocks to skip, blocks
-    rows     for each: x0, blocks - 1, then the y0 of each block
-    0        ends the list
+    header    id, x partition, y partition, elements of R, own length, rows - 1, workers
+    entries   for each worker: first element of R, distance to its first record, blocks to skip
+              in that record, blocks
+    records   for each block row: x0, blocks - 1, then the y0 of each block
+    0         ends the list
 
 x0 and y0 are the offsets of a block's columns in the tile's own Q and S, in elements.
 """
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tileflow import Field
-from tileflow.columns import expand, starts
+from tileflow.columns import ceil_div, expand, starts
 from tileflow.numerics import WORKERS, jit
 
-HEADER, ENTRY, ROW = 7, 4, 2  # words
 WORD_MAX = 0xFFFF
-ID, _, _, ELEMENTS, LENGTH, LAST_ROW, BUSY = range(HEADER)  # the header's words
+HEADER_WORDS, ENTRY_WORDS, RECORD_WORDS = 7, 4, 2  # a record has a further word for each block
+
+# The places of the words in a header, in an entry and in a record.
+ID, X_PARTITION, Y_PARTITION, ELEMENTS, LENGTH, LAST_ROW, BUSY_WORKERS = range(HEADER_WORDS)
+FIRST_ELEMENT, TO_RECORD, SKIPPED_BLOCKS, BLOCKS = range(ENTRY_WORDS)
+X0, LAST_BLOCK = range(RECORD_WORDS)
+
+
+class Work(NamedTuple):
+    """Decoded meta-info: columns with a row for each block, in the order of the workers' work."""
+
+    vertex: np.ndarray
+    worker: np.ndarray  # of the vertex's six
+    element: np.ndarray  # at which the block begins in the vertex's R
+    q_panel: np.ndarray  # among the vertex's own
+    s_panel: np.ndarray
+    opens_row: np.ndarray  # whether the worker enters a block row with this block
 
 
 @cache
@@ -31,77 +47,113 @@ def worker_runs(blocks: int) -> tuple[tuple[int, int], ...]:
     It makes runs of a sixth, rounded up, with the rest on the last. Then it halves the longest run
     until all six workers have one, so the workers' order is not that of the blocks.
     """
-    share = -(-blocks // WORKERS)
-    runs = [(first, share) for first in range(0, blocks - share + 1, share)]
-    runs[-1] = runs[-1][0], share + blocks % share
+    sixth = ceil_div(blocks, WORKERS)
+    runs = [(first, sixth) for first in range(0, blocks - sixth + 1, sixth)]
+    runs[-1] = runs[-1][0], sixth + blocks % sixth
     while len(runs) < min(WORKERS, blocks):
         (first, count), *others = sorted(runs, key=lambda run: -run[1])
-        runs = [(first + (count + 1) // 2, count // 2), *others, (first, (count + 1) // 2)]
+        kept = ceil_div(count, 2)
+        runs = [(first + kept, count - kept), *others, (first, kept)]
     return tuple(runs)
 
 
 def words(blocks: Any, rows: Any) -> Any:
-    """The length of the meta-info for so many blocks in so many rows."""
-    return HEADER + ENTRY * np.minimum(blocks, WORKERS) + ROW * rows + blocks + 1
+    """The length of one vertex's meta-info, for so many blocks in so many block rows."""
+    entries = ENTRY_WORDS * np.minimum(blocks, WORKERS)
+    return HEADER_WORDS + entries + RECORD_WORDS * rows + blocks + 1
 
 
-def encode(blocks: np.ndarray, x0: np.ndarray, y0: np.ndarray, block: int) -> Field:
+def header(meta: Field, word: int) -> np.ndarray:
+    """One word of each vertex's header."""
+    return meta.data[meta.offset + word].astype(np.int64)
+
+
+def encode(blocks: np.ndarray, x0: np.ndarray, y0: np.ndarray, side: int) -> Field:
     """The meta-info of vertices that have `blocks[k]` blocks each, listed in row-major order.
 
     The caller keeps `blocks`, `x0` and `y0` within what a word can hold.
     """
     vertex, nth = expand(blocks)
-    first = starts(blocks)[:-1]
     opens_row = (nth == 0) | (x0 != np.roll(x0, 1))
-    row = np.cumsum(opens_row) - 1
+    row = np.cumsum(opens_row) - 1  # of each block, numbered through all the vertices
     rows = np.bincount(vertex[opens_row], minlength=len(blocks))
     workers = np.minimum(blocks, WORKERS)
-    size = words(blocks, rows)
-    base = starts(size)
-    meta = np.zeros(base[-1], np.int64)
+    length = words(blocks, rows)
+    header_at = starts(length)[:-1]
+    meta = np.zeros(length.sum(), np.int64)
 
-    header = {ID: 1, ELEMENTS: blocks * block**2, LENGTH: size - 1, LAST_ROW: rows - 1}
-    for word, value in (header | {BUSY: workers}).items():
-        meta[base[:-1] + word] = value
+    meta[header_at + ID] = 1
+    meta[header_at + ELEMENTS] = blocks * side**2
+    meta[header_at + LENGTH] = length - 1
+    meta[header_at + LAST_ROW] = rows - 1
+    meta[header_at + BUSY_WORKERS] = workers
 
-    at = (base[:-1] + HEADER + ENTRY * workers + ROW * (1 - row[first]))[vertex] + ROW * row + nth
-    record = at[opens_row] - ROW
-    meta[at], meta[record], meta[record + 1] = y0, x0[opens_row], np.bincount(row) - 1
+    first_record_at = header_at + HEADER_WORDS + ENTRY_WORDS * workers
+    records_so_far = row - starts(rows)[vertex] + 1
+    y0_at = first_record_at[vertex] + RECORD_WORDS * records_so_far + nth
+    record_at = y0_at[opens_row] - RECORD_WORDS
+    meta[record_at + X0] = x0[opens_row]
+    meta[record_at + LAST_BLOCK] = np.bincount(row) - 1
+    meta[y0_at] = y0
 
-    sizes, kind = np.unique(blocks, return_inverse=True)
-    runs = np.array([run for n in sizes.tolist() for run in worker_runs(n)], int).reshape(-1, 2)
-    owner, worker = expand(workers)
-    begin, count = runs[starts(np.minimum(sizes, WORKERS))[kind[owner]] + worker].T
-    entry, leading = base[owner] + HEADER + ENTRY * worker, first[owner] + begin
-    own_record = record[row[leading]]
-    fields = begin * block**2, own_record - entry, at[leading] - own_record - ROW, count
-    meta[entry[:, None] + np.arange(ENTRY)] = np.transpose(fields)
-    return Field.table(meta.astype(np.uint16), size)
-
-
-# The columns of `decode`.
-VERTEX, WORKER, ELEMENT, X0, Y0, OPENS_ROW = range(6)
+    _write_entries(meta, header_at, blocks, record_at[row], y0_at, side)
+    return Field.table(meta.astype(np.uint16), length)
 
 
-def decode(meta: Field, block: int) -> np.ndarray:
-    """Walk the meta-info as the workers do: a row for each block, in the order of their work."""
-    work = np.empty((int(meta.data[meta.offset + ELEMENTS].sum()) // block**2, 6), np.int64)
-    _walk(meta.data, meta.offset, block**2, work)
+def _write_entries(
+    meta: np.ndarray,
+    header_at: np.ndarray,
+    blocks: np.ndarray,
+    record_at: np.ndarray,
+    y0_at: np.ndarray,
+    side: int,
+) -> None:
+    """Point each worker at its first block. `record_at` and `y0_at` have a row for each block."""
+    vertex, worker = expand(np.minimum(blocks, WORKERS))
+    first, count = _runs(blocks[vertex], worker)
+    leading = starts(blocks)[vertex] + first
+    entry_at = header_at[vertex] + HEADER_WORDS + ENTRY_WORDS * worker
+    meta[entry_at + FIRST_ELEMENT] = first * side**2
+    meta[entry_at + TO_RECORD] = record_at[leading] - entry_at
+    meta[entry_at + SKIPPED_BLOCKS] = y0_at[leading] - record_at[leading] - RECORD_WORDS
+    meta[entry_at + BLOCKS] = count
+
+
+def _runs(blocks: np.ndarray, worker: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`worker_runs` for columns: the first block and the count of each of these workers."""
+    sizes, size_number = np.unique(blocks, return_inverse=True)
+    runs = np.zeros((len(sizes), WORKERS, 2), np.int64)
+    for number, size in enumerate(sizes.tolist()):
+        runs[number, : min(size, WORKERS)] = worker_runs(size)
+    return runs[size_number, worker, 0], runs[size_number, worker, 1]
+
+
+def decode(meta: Field, side: int) -> Work:
+    """Walk the meta-info as the workers do."""
+    blocks = int(header(meta, ELEMENTS).sum()) // side**2
+    vertex, worker, element, q_panel, s_panel = np.empty((5, blocks), np.int64)
+    work = Work(vertex, worker, element, q_panel, s_panel, opens_row=np.empty(blocks, bool))
+    _walk(meta.data, meta.offset, side, work)
     return work
 
 
 @jit
-def _walk(meta: np.ndarray, offset: np.ndarray, area: int, work: np.ndarray) -> None:
+def _walk(meta: np.ndarray, header_at: np.ndarray, side: int, work: Work) -> None:
     done = 0
-    for vertex in range(len(offset)):
-        for worker in range(meta[offset[vertex] + BUSY]):
-            entry = offset[vertex] + HEADER + ENTRY * worker
-            record, nth = entry + meta[entry + 1], np.int64(meta[entry + 2]).item()
-            for k in range(meta[entry + 3]):
-                if nth > meta[record + 1]:
-                    record, nth = record + ROW + nth, 0
-                work[done, VERTEX], work[done, WORKER] = vertex, worker
-                work[done, ELEMENT] = meta[entry] + k * area
-                work[done, X0], work[done, Y0] = meta[record], meta[record + ROW + nth]
-                work[done, OPENS_ROW] = k == 0 or nth == 0
-                done, nth = done + 1, nth + 1
+    for vertex in range(len(header_at)):
+        for worker in range(meta[header_at[vertex] + BUSY_WORKERS]):
+            entry_at = header_at[vertex] + HEADER_WORDS + ENTRY_WORDS * worker
+            record_at = entry_at + meta[entry_at + TO_RECORD]
+            nth_in_row = np.int64(meta[entry_at + SKIPPED_BLOCKS]).item()
+            for nth in range(meta[entry_at + BLOCKS]):
+                if nth_in_row > meta[record_at + LAST_BLOCK]:
+                    record_at += RECORD_WORDS + nth_in_row
+                    nth_in_row = 0
+                work.vertex[done] = vertex
+                work.worker[done] = worker
+                work.element[done] = meta[entry_at + FIRST_ELEMENT] + nth * side**2
+                work.q_panel[done] = meta[record_at + X0] // side
+                work.s_panel[done] = meta[record_at + RECORD_WORDS + nth_in_row] // side
+                work.opens_row[done] = nth == 0 or nth_in_row == 0
+                done += 1
+                nth_in_row += 1

@@ -1,23 +1,43 @@
-"""Block-sparse GradW: its arguments, and the choice among the ways to run it."""
+"""Block-sparse GradW: the kernel function, and the operation that it records."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Graph, Tensor, TileflowError
-from tileflow.columns import part_counts
+from tileflow import (
+    Candidates,
+    Choice,
+    Graph,
+    Operation,
+    Replication,
+    Result,
+    Tensor,
+    TileflowError,
+    Variant,
+)
+from tileflow.columns import ceil_div, part_counts
 from tileflow.kernels.arguments import partial_type
-from tileflow.kernels.gradw.codelets import Variant
-from tileflow.kernels.gradw.spreading import Job, spread
-from tileflow.kernels.masks import fitted
+from tileflow.kernels.gradw.candidates import partition_candidates
+from tileflow.kernels.gradw.jobs import Job
+from tileflow.kernels.gradw.kinds import CodeletKind
+from tileflow.kernels.gradw.labels import labelled_blocks
+from tileflow.kernels.gradw.spreading import partial_sums
+from tileflow.kernels.grids import replicas
+from tileflow.kernels.masks import FrozenMask, fitted
+from tileflow.kernels.reduction.collectives import reduce_scatter
+from tileflow.kernels.reduction.partials import gathered_if_data_parallel, sum_partials
 from tileflow.kernels.transpose import Block, depth
 from tileflow.numerics import WORKERS
 from tileflow.parameters import Count, Flag, convert
 
 Method = Literal["vector", "amp", "auto"]
 Parallel = Count | Literal["auto"]
+
+# PopLibs has no 16 x 16 codelet in float32, and takes such a block as four of 8 x 8.
+LARGEST_SIDE = {"float16": 16, "float32": 8}
 
 
 def sparse_gradw(
@@ -44,95 +64,163 @@ def sparse_gradw(
     Several chips divide the blocks. With `parallel="data"` they divide the batch, and all-reduce;
     or if `sharded`, they reduce-scatter.
     """
-    partials, dtype = partial_type("sparse_gradw", partials, q, s), q.dtype
+    partials = partial_type("sparse_gradw", partials, q, s)
     block = convert("block", block, Block)
-    sharded = bool(convert("sharded", sharded, Flag))
-    method = convert("method", method, Method)
-    parallel = convert("batch_parallel", batch_parallel, Parallel)
-    mask, slices = _checked(q, s, mask, block), convert("batch_split", batch_split, Count | None)
-    shape = convert("partition", partition, tuple[Count, Count] | None)
-
-    # PopLibs has no 16 x 16 codelet in float32, and takes such a block as four of 8 x 8.
-    side = min(block, 32 // dtype.itemsize)
-    jobs = [
-        Job(
-            Variant(graph.target, is_amp, side, dtype, partials),
-            mask,
-            block,
-            shares,
-            slices,
-            shape,
-            sharded,
-        )
-        for is_amp in {"vector": [False], "amp": [True], "auto": [False, True]}[method]
-        for shares in (_share_counts(graph, q, is_amp) if parallel == "auto" else [parallel])
-    ]
-    job = jobs[0] if len(jobs) == 1 else _fastest(graph, q, s, jobs)
-    too_few = (
-        0 < job.blocks < WORKERS * graph.target.tiles * _sharing_blocks(graph) and q.shape[0] > 1
+    sharded = convert("sharded", sharded, Flag)
+    _check_operands(q, s)
+    operation = SparseGradW(
+        mask=FrozenMask.of(fitted(mask, q.shape[1], s.shape[1], block)),
+        block=block,
+        partials=partials,
+        method=convert("method", method, Method),
+        batch_parallel=convert("batch_parallel", batch_parallel, Parallel),
+        batch_split=convert("batch_split", batch_split, Count | None),
+        partition=convert("partition", partition, tuple[Count, Count] | None),
+        batch=q.shape[0],
+        replicas=len(graph.chips) if graph.settings["parallel"] == "data" else 1,
     )
-    if too_few and (method, parallel) == ("vector", 1):
-        graph.advice.append("too few blocks for the workers: try batch_parallel=auto method=auto")
-    return labelled_blocks(spread(graph, q, s, job), q, s, mask)
+    first_job = next(operation.possible_jobs(graph, q))  # or else the arguments are refused now
+    if (operation.method, operation.batch_parallel) == ("vector", 1):
+        _advise_if_workers_idle(graph, first_job)
+
+    by_replica = graph.apply(operation, q, s)
+    if operation.replicas == 1:
+        grad = by_replica[0]
+    else:
+        grad = reduce_scatter(graph, by_replica, q.dtype, grain=block**2)
+        if not sharded:
+            grad = gathered_if_data_parallel(graph, grad, grain=block**2)
+    return labelled_blocks(grad, q, s, operation.mask.array)
 
 
-def labelled_blocks(grad: Tensor, q: Tensor, s: Tensor, mask: np.ndarray) -> Tensor:
-    """Each block's place and tile, and as attributes and coordinates, the dense matrix's labels."""
-    tile, start, shape = grad[:, 0, 0].homes()
-    order, (row, col) = np.argsort(start[:, 0]), np.nonzero(mask)
-    own = {"block_row": row, "block_col": col, "tile": np.repeat(tile[order], shape[order, 0])}
-    coords: dict[str, Any] = {name: ("block", column) for name, column in own.items()}
-    dims, attrs = ["block", "row", "col"], dict[str, Any]()
-    for side, x in ("row", q), ("col", s):
-        labels = x.coords_along(1)
-        dim = x.dims[1] if x.dims else side
-        taken = {*dims, *coords, *attrs.values()} if x.dims else set()
-        new = {name: f"{side}_{name}" if name in taken else name for name in (dim, *labels)}
-        for name, (along, *rest) in labels.items():
-            if along or name not in taken:
-                coords[new[name]] = new[dim] if along else (), *rest
-        attrs |= {f"{side}s": x.shape[1], f"{side}_dim": new[dim]}
-    return grad.labelled(dims, coords, **attrs)
-
-
-def _checked(q: Tensor, s: Tensor, mask: Any, block: int) -> np.ndarray:
-    if q.ndim != 2 or s.ndim != 2 or not (q.size and s.size) or q.shape[0] != s.shape[0]:
+def _check_operands(q: Tensor, s: Tensor) -> None:
+    are_matrices = q.ndim == s.ndim == 2 and q.size and s.size
+    if not are_matrices or q.shape[0] != s.shape[0]:
         raise TileflowError(f"q and s must be [batch, rows] and [batch, cols], not {q!r} and {s!r}")
-    if q.dims and s.dims and q.dims[0] != s.dims[0] and {*q.dims} & {*s.dims}:
+    if q.dims and s.dims and q.dims[0] != s.dims[0] and set(q.dims) & set(s.dims):
         raise TileflowError(f"the batch must come first, but q is {q.dims} and s is {s.dims}")
-    return fitted(mask, q.shape[1], s.shape[1], block)
 
 
-def _sharing_blocks(graph: Graph) -> int:
-    """The chips that divide the blocks among them."""
-    return graph.target.ipus if graph.settings["parallel"] == "model" else 1
+def _advise_if_workers_idle(graph: Graph, job: Job) -> None:
+    workers = WORKERS * job.tiles * job.chips
+    if 0 < job.block_count < workers and job.batch > 1:
+        graph.advice.append("too few blocks for the workers: try batch_parallel=auto method=auto")
 
 
-def _share_counts(graph: Graph, q: Tensor, is_amp: bool) -> Iterator[int]:
-    """The values of `batch_parallel` at which the longest share gets shorter."""
-    grain = (depth(q.dtype) if is_amp else 1) * graph.target.ipus // _sharing_blocks(graph)
-    return (n for n in part_counts(-(-q.shape[0] // grain)).tolist() if n <= graph.target.tiles)
+@dataclass(frozen=True)
+class SparseGradW(Operation):
+    """Each replica's gradient from its own part of the batch, as [replica, block, row, col].
+
+    Where there are several replicas, their gradients are partials that have yet to be summed.
+    """
+
+    mask: FrozenMask
+    block: int
+    partials: np.dtype
+    method: Method
+    batch_parallel: Parallel
+    batch_split: int | None
+    partition: tuple[int, int] | None
+    # These are of the whole operation, even while it is planned for one replica's operands.
+    batch: int
+    replicas: int
+
+    @property
+    def name(self) -> str:
+        return "gradw"
+
+    def result(self, q: Tensor, s: Tensor) -> Result:  # type: ignore[override]
+        shape = self._replicas_in(q), self.mask.count, self.block, self.block
+        if self.replicas > 1:
+            return Result("partials", shape, self.partials)
+        return Result("grad", shape, q.dtype)
+
+    def reference(self, q: np.ndarray, s: np.ndarray) -> np.ndarray:  # type: ignore[override]
+        parts = zip(np.array_split(q, self.replicas), np.array_split(s, self.replicas), strict=True)
+        return np.stack([self._kept_blocks(*part) for part in parts])
+
+    def _kept_blocks(self, q: np.ndarray, s: np.ndarray) -> np.ndarray:
+        q_panels, s_panels = _as_panels(q, self.block), _as_panels(s, self.block)
+        block_rows = zip(q_panels, self.mask.array, strict=True)
+        return np.concatenate([panel.T @ s_panels[is_kept] for panel, is_kept in block_rows])
+
+    def replication(self, chips: int, q: Tensor, s: Tensor) -> Replication | None:  # type: ignore[override]
+        """Replicas are alike if each gets as many whole grains of the batch."""
+        grain = 1 if self.method == "vector" else depth(q.dtype)
+        if chips != self.replicas or self.batch % (chips * grain):
+            return None
+        return Replication(is_cut=(True, True))
+
+    def variants(self, graph: Graph, q: Tensor, s: Tensor) -> list[Variant]:  # type: ignore[override]
+        variants = []
+        for job in self.possible_jobs(graph, q):
+            method: Method = "amp" if job.kind.is_amp else "vector"
+            operation = replace(self, method=method, batch_parallel=job.batch_parallel)
+            variants.append(Variant(operation, job.least_cycles(), link_traffic=method))
+        return variants
+
+    def candidates(self, graph: Graph, q: Tensor, s: Tensor) -> Candidates:  # type: ignore[override]
+        (job,) = self.possible_jobs(graph, q)
+        return partition_candidates(graph, job, q, s)
+
+    def emit(self, graph: Graph, choice: Choice, q: Tensor, s: Tensor) -> Tensor:  # type: ignore[override]
+        (job,) = self.possible_jobs(graph, q)
+        dtype = self.result(q, s).dtype
+        is_final = (self.replicas, self.batch_parallel, self.partials) == (1, 1, q.dtype)
+        sums = partial_sums(graph, job, choice, q, s, "grad" if is_final else "partials")
+        return sum_partials(graph, sums[:, None], dtype, grain=self.block**2)
+
+    def possible_jobs(self, graph: Graph, q: Tensor) -> Iterator[Job]:
+        """A job for each method and `batch_parallel` that is allowed, and that can be spread.
+
+        If there is none, this raises the reason why the first cannot.
+        """
+        refusals, is_any_possible = [], False
+        for kind, batch_parallel in self._options(graph, q):
+            try:
+                job = self._job(graph, q, kind, batch_parallel)
+            except TileflowError as refusal:
+                refusals.append(refusal)
+            else:
+                is_any_possible = True
+                yield job
+        if not is_any_possible:
+            raise refusals[0]
+
+    def _options(self, graph: Graph, q: Tensor) -> Iterator[tuple[CodeletKind, int]]:
+        """`auto` tries each `batch_parallel` at which the longest share gets shorter."""
+        side = min(self.block, LARGEST_SIDE[q.dtype.name])
+        for method in ("vector", "amp") if self.method == "auto" else (self.method,):
+            kind = CodeletKind(graph.target, method == "amp", side, q.dtype, self.partials)
+            if self.batch_parallel != "auto":
+                yield kind, self.batch_parallel
+                continue
+            counts = part_counts(ceil_div(self.batch, kind.grain * self.replicas))
+            for count in counts[counts <= graph.target.tiles].tolist():
+                yield kind, count
+
+    def _job(self, graph: Graph, q: Tensor, kind: CodeletKind, batch_parallel: int) -> Job:
+        replica_count = replicas(graph, ceil_div(q.shape[0], kind.grain))
+        job = Job(
+            kind=kind,
+            mask=self.mask,
+            block=self.block,
+            batch=q.shape[0],
+            replicas=replica_count,
+            chips=len(graph.chips) // replica_count,
+            batch_parallel=batch_parallel,
+            batch_split=self.batch_split,
+            partition=self.partition,
+        )
+        job.check()
+        return job
+
+    def _replicas_in(self, q: Tensor) -> int:
+        """The replicas that this operand is for: all of them, or one that stands for all."""
+        return self.replicas if q.shape[0] == self.batch else 1
 
 
-def _fastest(graph: Graph, q: Tensor, s: Tensor, jobs: list[Job]) -> Job:
-    """Plan each job in full, unless a lower bound rules it out. A job that fits comes first."""
-    best, refusals = None, []
-    bounds = {job: job.least_cycles(q.shape[0], _sharing_blocks(graph)) for job in jobs}
-    on_links: dict[Variant, int] = {}  # the links' bytes do not depend on the shares of a chip
-    for job in sorted(jobs, key=bounds.__getitem__):
-        if best and best[0] <= (0, bounds[job] + on_links.get(job.variant, 0)):
-            continue
-        trial, (trial_q, trial_s) = graph.trial(q, s)
-        try:
-            trial.output("grad", spread(trial, trial_q, trial_s, job))
-        except TileflowError as refusal:  # as of a partition that needs more than a share's tiles
-            refusals.append((jobs.index(job), refusal))
-            continue
-        profile = trial.plan().profile
-        on_links[job.variant] = graph.target.link_time(profile.link_bytes.values.sum(axis=0))
-        excess = max(0, profile.tile_bytes.max().item() - graph.target.tile_memory)
-        if best is None or (excess, profile.total_cycles.item()) < best[0]:
-            best = (excess, profile.total_cycles.item()), job
-    if best is None:
-        raise min(refusals)[1]
-    return best[1]
+def _as_panels(matrix: np.ndarray, block: int) -> np.ndarray:
+    """[batch, cols] as [panel, batch, block], with the last panel padded."""
+    padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % block)])
+    return padded.reshape(len(matrix), -1, block).swapaxes(0, 1)

@@ -19,7 +19,8 @@ from tileflow.kernels import random, scaled, scaled_costs
 from tileflow.kernels.depthwise.arithmetic import VMAC
 from tileflow.kernels.depthwise.axes import Axis
 from tileflow.kernels.depthwise.worklists import worklists
-from tileflow.kernels.gradw import codelets, metainfo
+from tileflow.kernels.gradw import metainfo
+from tileflow.kernels.gradw.arithmetic import codelet as gradw_codelet
 from tileflow.numerics import WORKERS, draw, seed_workers
 from tileflow.numerics.workers import STATE
 
@@ -157,9 +158,9 @@ def gradw_case(rng, zero, _):
 
 def gradw_kernel(case, run):
     q, s, r = field(*panels(case["q"], 16)), field(*panels(case["s"], 16)), field(case["r"])
-    variant = codelets.Variant(None, False, 16, q.data.dtype, r.data.dtype)
+    codelet = gradw_codelet(is_amp=False, is_first_slice=case["zero"])
     rest = {"meta": field(case["meta"]), "zero": case["zero"], "rows": len(case["q"]), "block": 16}
-    return r.data, run(codelets.codelet(variant, case["zero"]), q=q, s=s, r=r, **rest)
+    return r.data, run(codelet, q=q, s=s, r=r, **rest)
 
 
 def gradw_assembly(case, tile):

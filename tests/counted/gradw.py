@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from asm.references import field, get, panels, put, slots_of, type_name
 
-import tileflow as tfl
 from counted import PRODUCT_TYPES, TARGETS, Case
-from tileflow.kernels.gradw import codelets, metainfo
+from tileflow.kernels.gradw import arithmetic, metainfo
 from tileflow.kernels.transpose import depth
 from tileflow.kernels.vectors import VECTOR_BYTES
 
@@ -51,11 +50,10 @@ class VectorGradW(Case):
 
     def kernel(self, run):
         q, s, r, meta = self.operands()
-        target, is_amp = tfl.target(self.target), bool(self.method)
-        variant = codelets.Variant(target, is_amp, self.block, q.dtype, r.dtype)
+        codelet = arithmetic.codelet(is_amp=bool(self.method), is_first_slice=self.zero)
         q, s, r = field(*self.as_panels(q)), field(*self.as_panels(s)), field(r)
         sizes = {"zero": self.zero, "rows": self.z, "block": self.block}
-        run(codelets.codelet(variant, self.zero), q=q, s=s, r=r, meta=field(meta), **sizes)
+        run(codelet, q=q, s=s, r=r, meta=field(meta), **sizes)
         return r.data
 
     def launch(self, tile, q, s, old, meta, strides=()):

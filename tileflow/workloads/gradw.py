@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from tileflow import Graph
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Method, Parallel, sparse_gradw
@@ -38,7 +36,8 @@ def gradw(
 ) -> dict[str, Any]:
     """The weight gradient of a block-sparse layer, from its output's gradient and its input."""
     all_or_none(q=q, s=s)
-    q, s = (None, None) if q is None else batch_matrices(q=q, s=s)
+    if q is not None:
+        q, s = batch_matrices(q=q, s=s)
     given = LayerParameters(
         rows=rows,
         cols=cols,
@@ -51,19 +50,17 @@ def gradw(
         dtype=dtype,
     )
     layer = layer_of(graph, given, mask=mask, row_inputs={"q": q}, col_inputs={"s": s})
-    mask = layer.mask
-    q = given_input(graph, "q", q, (layer.batch, layer.rows), dtype)
-    s = given_input(graph, "s", s, (layer.batch, layer.cols), dtype)
     grad = sparse_gradw(
-        graph, q, s, mask, block=block, partials=partials, method=method,
-        batch_split=batch_split, batch_parallel=batch_parallel, partition=partition,
-    )  # fmt: skip
-    graph.output("grad", grad, lambda inputs: _exact(inputs["q"], inputs["s"], mask, block))
-    return layer.parameters | {"partials": partials or dtype}
-
-
-def _exact(q: np.ndarray, s: np.ndarray, mask: np.ndarray, block: int) -> np.ndarray:
-    q, s = (
-        np.pad(x, [(0, 0), (0, -x.shape[1] % block)]).T.reshape(-1, block, len(x)) for x in (q, s)
+        graph,
+        given_input(graph, "q", q, (layer.batch, layer.rows), dtype),
+        given_input(graph, "s", s, (layer.batch, layer.cols), dtype),
+        layer.mask,
+        block=block,
+        partials=partials,
+        method=method,
+        batch_split=batch_split,
+        batch_parallel=batch_parallel,
+        partition=partition,
     )
-    return np.concatenate([panel @ s[kept].mT for panel, kept in zip(q, mask, strict=True)])
+    graph.output("grad", grad)
+    return layer.parameters | {"partials": partials or dtype}
