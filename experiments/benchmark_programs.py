@@ -1,0 +1,64 @@
+"""How the time to plan grows with equal layers and with equal chips.
+
+python experiments/benchmark_programs.py [layers] [replicas]
+"""
+
+import tempfile
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from benchmark import main, peak_megabytes, timed
+
+import tileflow as tfl
+
+
+def network(layers, batch, width, ipus=1):
+    """The graph of equal layers of relu(x @ w), with `batch` rows on each chip."""
+    graph = tfl.Graph(tfl.target("gc200", ipus=ipus), parallel="data" if ipus > 1 else "model")
+    x = graph.input("x", np.broadcast_to(np.float16(1), (batch * ipus, width)))
+    for _ in range(layers):
+        w = graph.input("w", np.broadcast_to(np.float16(1), (width, width)), resident=True)
+        x = tfl.kernels.relu(graph, x @ w)
+    graph.output("x", x)
+    return graph
+
+
+def seconds_to_plan(*sizes):
+    """Building the graph counts too."""
+    network(*sizes).plan()
+    return timed(lambda: network(*sizes).plan(), 5)
+
+
+def layers():
+    few, many = (seconds_to_plan(count, 4096, 1024) for count in (4, 64))
+    print("layers of relu(x @ w), 4096 x 1024 x 1024, on one chip")
+    print(f"  4 plan in {few:.3f} s and 64 in {many:.3f} s, or {many / few:.2f} times as long")
+
+
+def replicas():
+    one, pod = (seconds_to_plan(1000, 1024, 256, ipus) for ipus in (1, 64))
+    plan = network(1000, 1024, 256, 64).plan()
+    print(f"{plan.profile.sizes['step']:,} steps of 1024 x 256 x 256 on each chip")
+    print(f"  1 chip plans in {one:.2f} s and 64 in {pod:.2f} s, or {pod / one:.2f} times as long")
+    print(f"  peak memory {peak_megabytes():.0f} MB")
+
+    matplotlib.use("agg")
+    run = plan.run(values=False)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "run.nc")
+        uses = {
+            "summary": lambda: tfl.summary(run),
+            "plots": lambda: run.tileflow.plot().savefig(path.with_suffix(".png")),
+            "save": lambda: tfl.save(run, path),
+            "load and summary": lambda: tfl.summary(tfl.load(path)),
+        }
+        for name, use in uses.items():
+            print(f"  {name:17}{timed(use, 1):5.1f} s")
+        print(
+            f"  stored in {path.stat().st_size / 1e6:.0f} MB, peak memory {peak_megabytes():.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    main({"layers": layers, "replicas": replicas})
