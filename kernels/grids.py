@@ -84,7 +84,10 @@ class GridList:
         if not is_allowed.any():
             cause = f"partition {spelt(pinned)} leaves" if pinned else "no partition avoids"
             raise TileflowError(f"{cause} a vertex with more work than the codelet's limits allow")
-        return GridList(self.sizes, self.chips, self.on_chip[is_allowed])
+        return self.only(is_allowed)
+
+    def only(self, is_kept: np.ndarray) -> "GridList":
+        return GridList(self.sizes, self.chips, self.on_chip[is_kept])
 
 
 def list_grids(

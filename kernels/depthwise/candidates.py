@@ -4,15 +4,16 @@ A grid is judged by its largest vertex, as if that were far from any edge of the
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tileflow import Candidates, Estimate, Graph, Target, Tensor
+from tileflow import Candidates, Estimate, Graph, Target, Tensor, TileflowError
 from tileflow.columns import ceil_div
 from tileflow.kernels.depthwise import costs
 from tileflow.kernels.depthwise.arithmetic import LANES
 from tileflow.kernels.depthwise.axes import Axis
-from tileflow.kernels.depthwise.correlation import BATCH, Correlation
+from tileflow.kernels.depthwise.correlation import BATCH, GROUPS, Correlation
 from tileflow.kernels.depthwise.worklists import ENTRY_WORDS, WORD_BYTES
 from tileflow.kernels.grids import GridList, finest_grid, list_grids
 from tileflow.kernels.vectors import VECTOR_BYTES
@@ -20,9 +21,14 @@ from tileflow.numerics import WORKERS
 
 OFFSET_MAX = 0xFFFF  # in vectors, since an entry's words have 16 bits
 ENTRIES_MAX = {1: 4095, 2: 1023}  # in one worker's list, by the generation of the chip
-# A vertex reads from its own cell and the eight around it. Likewise there are about nine kinds of
-# vertex, with worklists of their own: at the corners, along the edges and in between.
-NEIGHBOURHOOD = 9
+NEIGHBOURHOOD = 9  # a cell and the eight around it
+KINDS_ALONG_AN_AXIS = 3  # of cell, with worklists of their own: at either edge, and in between
+
+# Each group of each vertex has a region of every operand, and planning one takes the host about
+# 3 kB. A grid with more than QUICK_REGIONS saves a tile too little memory to be worth that.
+QUICK_REGIONS = 2**18
+MAX_REGIONS = 2**22
+REGIONS_PER_TILE = 128  # that are always allowed, however many tiles there are
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class _Side:
     outputs: np.ndarray
     taps: np.ndarray
 
-    @property
+    @cached_property
     def inputs(self) -> np.ndarray:
         within_span = self.axis.span(self.outputs, self.taps) // self.axis.spread + 1
         return np.minimum(within_span, self.axis.inputs)
@@ -54,7 +60,7 @@ class _Vertex:
     depth: np.ndarray  # the images that are summed
     groups: np.ndarray
 
-    @property
+    @cached_property
     def outputs(self) -> np.ndarray:
         return self.batch * self.down.outputs * self.across.outputs
 
@@ -77,6 +83,12 @@ class _Vertex:
         """A bound on the length of a worker's list."""
         return self.down.taps * (ceil_div(self.outputs, WORKERS) + 1)
 
+    @property
+    def table_bytes(self) -> np.ndarray:
+        """A bound on its six lists together. Every entry has at least one term."""
+        entries = np.minimum(WORKERS * self.most_entries, self.outputs * self.weights)
+        return entries * ENTRY_WORDS * WORD_BYTES
+
 
 def check_limits(graph: Graph, correlation: Correlation, x: Tensor) -> None:
     """Refuse a correlation that has no grid, without listing them all."""
@@ -85,30 +97,55 @@ def check_limits(graph: Graph, correlation: Correlation, x: Tensor) -> None:
 
 
 def allowed_grids(graph: Graph, correlation: Correlation, x: Tensor) -> GridList:
+    """The grids that the codelet can take, and that are not needlessly slow to plan."""
     grids = list_grids(graph, correlation.grid_sizes(x), BATCH, correlation.partition)
-    return _within_limits(grids, correlation, graph.target)
+    return _plannable(_within_limits(grids, correlation, graph.target), graph.target)
 
 
-def estimated(grids: GridList, correlation: Correlation, target: Target) -> Candidates:
+def estimated(grids: GridList, correlation: Correlation, x: Tensor, target: Target) -> Candidates:
     """The grids as candidates, with the step that correlates and no other."""
     vertex, turns = _largest_vertex(grids, correlation), grids.turns(target.tiles)
-    group_bytes = vertex.outputs * LANES * correlation.partials.itemsize  # of results
-    launches = turns * vertex.groups * vertex.depth
-    operand_bytes = launches * (vertex.inputs + vertex.weights) * VECTOR_BYTES
+    lanes = LANES * vertex.groups
+    channels = np.minimum(lanes, x.shape[-1])
+
+    # These are the bytes of one channel of one vertex.
+    operand_bytes = vertex.depth * (vertex.inputs + vertex.weights) * x.dtype.itemsize
+    halo_bytes = vertex.depth * vertex.halo * x.dtype.itemsize
+    result_bytes = vertex.outputs * correlation.partials.itemsize
+
+    # A tile's vertices share their scratch: the workers' buffers, and any lanes that are unused.
+    unused_bytes = (lanes - channels) * (operand_bytes + result_bytes)
+    scratch_bytes = WORKERS * LANES * result_bytes + unused_bytes
     main = Estimate(
         compute_cycles=turns * _vertex_cycles(vertex, correlation.partials),
-        received_bytes=launches * vertex.halo * VECTOR_BYTES,
+        received_bytes=turns * channels * halo_bytes,
         messages=turns * vertex.groups * NEIGHBOURHOOD,
-        copied_bytes=operand_bytes,
-        temporary_bytes=operand_bytes + WORKERS * group_bytes,
+        copied_bytes=turns * channels * operand_bytes,
+        temporary_bytes=turns * channels * operand_bytes + scratch_bytes,
     )
 
-    result_bytes = turns * vertex.groups * group_bytes
-    table_bytes = WORKERS * vertex.most_entries * ENTRY_WORDS * WORD_BYTES
-    tables = np.minimum(turns, NEIGHBOURHOOD)
-    state_bytes = turns * costs.state_bytes(vertex.groups, vertex.depth)
-    held_bytes = result_bytes + tables * table_bytes + state_bytes
+    own_bytes = channels * result_bytes + costs.state_bytes(vertex.groups, vertex.depth)
+    tables = np.minimum(turns, _kinds_of_vertex(grids))
+    held_bytes = turns * own_bytes + tables * vertex.table_bytes
     return Candidates({"partition": grids.on_chip}, main, held_bytes)
+
+
+def _kinds_of_vertex(grids: GridList) -> np.ndarray:
+    """About how many tables a tile needs if it has many vertices. Groups all share theirs."""
+    kinds_by_axis = np.minimum(grids.on_chip[:, :GROUPS], KINDS_ALONG_AN_AXIS)
+    return np.minimum(kinds_by_axis.prod(axis=1), NEIGHBOURHOOD)
+
+
+def _plannable(grids: GridList, target: Target) -> GridList:
+    """Leave out the grids of very many small vertices, unless all the grids are of that sort."""
+    regions = (grids.chips * grids.on_chip)[:, :GROUPS].prod(axis=1) * grids.sizes[GROUPS]
+    fewest, for_these_tiles = int(regions.min()), REGIONS_PER_TILE * target.total_tiles
+    if fewest > (most := max(MAX_REGIONS, for_these_tiles)):
+        raise TileflowError(
+            f"the vertices of this convolution would have {fewest:,} groups of four channels in "
+            f"all, which is past the limit of {most:,} that can be planned"
+        )
+    return grids.only(regions <= max(QUICK_REGIONS, for_these_tiles, 2 * fewest))
 
 
 def _largest_vertex(grids: GridList, correlation: Correlation) -> _Vertex:

@@ -23,7 +23,6 @@ from tileflow import (
     TileflowError,
 )
 from tileflow.columns import ceil_div
-from tileflow.kernels.depthwise.arithmetic import LANES
 from tileflow.kernels.depthwise.axes import Axis
 from tileflow.kernels.depthwise.candidates import allowed_grids, check_limits, estimated
 from tileflow.kernels.depthwise.correlation import GROUPS, Correlation
@@ -42,7 +41,6 @@ from tileflow.kernels.grids import replicas
 from tileflow.kernels.reduction.collectives import all_reduce
 from tileflow.kernels.reduction.operation import sum as sum_along
 from tileflow.kernels.reduction.partials import sum_partials, summing_steps
-from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.parameters import Count, convert
 
 HALF = np.dtype("float16")
@@ -125,10 +123,10 @@ class Convolution(Operation):
 
     def candidates(self, graph: Graph, x: Tensor, w: Tensor) -> Candidates:
         grids = allowed_grids(graph, self.correlation, x)
-        return estimated(grids, self.correlation, graph.target)
+        return estimated(grids, self.correlation, x, graph.target)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor, w: Tensor) -> Tensor:
-        return correlate(graph, self.correlation, choice["partition"], x, w)
+        return correlate(graph, self.correlation, choice, x, w)
 
 
 @dataclass(frozen=True)
@@ -160,10 +158,10 @@ class WeightGradient(Operation):
             dtype=self.result(x, grad_y).dtype,
             chips=int(grids.chips[:GROUPS].prod()),
         )
-        return replace(estimated(grids, correlation, graph.target), others=summing)
+        return replace(estimated(grids, correlation, x, graph.target), others=summing)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor, grad_y: Tensor) -> Tensor:
-        partials = correlate(graph, self.correlation, choice["partition"], x, grad_y)
+        partials = correlate(graph, self.correlation, choice, x, grad_y)
         return sum_partials(graph, partials, HALF)
 
 
@@ -188,7 +186,7 @@ class WeightGradientByChip(WeightGradient):
         return Replication(is_cut=(True, True))
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor, grad_y: Tensor) -> Tensor:
-        partials = correlate(graph, self.correlation, choice["partition"], x, grad_y)
+        partials = correlate(graph, self.correlation, choice, x, grad_y)
         return sum_along(graph, partials, axis=0) if partials.shape[0] > 1 else partials[0]
 
 
@@ -205,8 +203,7 @@ def _correlation(
     correlation = Correlation(
         name, down, across, sums_batch, options.partials, options.partition, len(graph.chips)
     )
-    *places, channels = correlation.result_shape(x)
-    graph.expect(math.prod(places) * ceil_div(channels, LANES) * VECTOR_BYTES)
+    graph.expect(math.prod(correlation.result_shape(x)) * correlation.partials.itemsize)
     check_limits(graph, correlation, x)
     return correlation
 

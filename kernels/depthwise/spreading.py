@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tileflow import Field, Graph, Regions, Tensor
+from tileflow import Choice, Field, Graph, Regions, Tensor
 from tileflow.columns import distinct, expand, starts
 from tileflow.kernels.depthwise.arithmetic import LANES, VMAC
 from tileflow.kernels.depthwise.axes import Axis, Parts
@@ -76,14 +76,14 @@ class _Windows:
 
 
 def correlate(
-    graph: Graph, correlation: Correlation, partition: list[int], x: Tensor, w: Tensor
+    graph: Graph, correlation: Correlation, choice: Choice, x: Tensor, w: Tensor
 ) -> Tensor:
     """Emit the step, and return its result in the type of the partials.
 
     If the batch is summed, that is the partial sums [on each chip, chips, height, width, channels].
     """
     sizes = np.array(correlation.grid_sizes(x))
-    grid = Grid(sizes, among_chips(graph, sizes, BATCH), np.array(partition))
+    grid = Grid(sizes, among_chips(graph, sizes, BATCH), np.array(choice["partition"]))
     cells = grid.cells(graph.target.tiles)
     channels = _Channels.of(cells, x.shape[-1])
     windows = _Windows(
@@ -92,6 +92,8 @@ def correlate(
         cols=_cut(correlation, correlation.across, grid, COLS),
     )
     inputs = channels.regions(x, *windows.bounds)
+    if not choice.fits:
+        _refuse_if_hopeless(graph, inputs, channels)
 
     images = cells.stop[:, BATCH] - cells.start[:, BATCH]
     in_cells = cells.start[:, :GROUPS], cells.stop[:, :GROUPS]
@@ -128,6 +130,12 @@ def correlate(
         )
     _with_replicas(grid, correlation.chips // graph.target.ipus).record(graph, step.name)
     return out
+
+
+def _refuse_if_hopeless(graph: Graph, inputs: Regions, channels: _Channels) -> None:
+    """A large kernel's windows hold each input many times over, which may be too much to plan."""
+    held, _ = distinct(channels.tile, inputs.index.offset)
+    graph.expect(int(inputs.index.size[held].sum()) * inputs.variable.dtype.itemsize)
 
 
 def _cut(correlation: Correlation, axis: Axis, grid: Grid, which: int) -> Parts:

@@ -4,11 +4,20 @@
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tileflow import Candidates, Choice, Estimate, Graph, Operation, Result, Tensor, TileflowError
+from tileflow import (
+    Candidates,
+    Choice,
+    Estimate,
+    Graph,
+    Occasion,
+    Operation,
+    Result,
+    Tensor,
+    TileflowError,
+)
 from tileflow.columns import ceil_div
 from tileflow.kernels.arguments import floating
 from tileflow.kernels.grids import Grid, GridList, among_chips, finest_grid, list_grids
@@ -56,7 +65,7 @@ class BlockTranspose(Operation):
     def result(self, x: Tensor) -> Result:
         return Result(f"{x.name} transposed", self._shape(x), x.dtype)
 
-    def reference_on(self, occasion: Any, *arrays: np.ndarray) -> np.ndarray:
+    def reference_on(self, occasion: Occasion, *arrays: np.ndarray) -> np.ndarray:
         """A chunk's depth depends on the tile's type, which the float64 array does not tell."""
         return arithmetic.transposed_pieces(arrays[0], occasion.result.shape)
 
@@ -72,12 +81,14 @@ class BlockTranspose(Operation):
             ceil_div(blocks, WORKERS), chunks, self.block
         )
         nbytes = turns * blocks * chunks * self.block * arithmetic.CHUNK_BYTES
+        # A free `x` is put where it is read. The grid has no effect on bits, so it may suit that.
+        messages = 0 if graph.may_place(x) else turns
         return Candidates(
             options={"partition": grids.on_chip},
             main=Estimate(
                 compute_cycles=turns * (WORKERS * slots + target.vertex_cycles),
                 received_bytes=nbytes,
-                messages=turns,
+                messages=messages,
                 temporary_bytes=nbytes,
             ),
             held_bytes=nbytes + turns * arithmetic.STATE_BYTES,

@@ -17,7 +17,7 @@ from support import (
 )
 from tileflow import numerics
 from tileflow.kernels.depthwise.arithmetic import VMAC
-from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.depthwise.axes import PADDING, Axis
 from tileflow.kernels.depthwise.worklists import lists_of, worklists
 
 # Size, channels and stride. A stride of 2 pads only one side, as TensorFlow does.
@@ -218,6 +218,79 @@ def test_only_halos_and_weights_are_exchanged():
     assert result["profile/bytes_received"][0].values.tolist() == [16 * 8, 16 * 8 + 9 * 8]
     assert result["profile/flops"] == 2 * 4 * 46 * 46  # 46 of each axis's 48 taps miss the padding
     assert result["profile/busy_workers"].sum() == numerics.WORKERS * 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_reference_is_scipys(seed):
+    rng = np.random.default_rng(seed)
+    (_, *sizes), geometry = random_geometry(rng, 8)
+    inputs = arrays(lambda shape: rng.integers(-9, 9, shape), 3, *sizes, **geometry)
+    chips = {"ipus": 2, "parallel": "data"} if seed % 2 else {}
+    reference = tfl.build("conv", inputs, direction="all", **geometry, **chips).reference()
+    for name, expected in scipy_conv(**inputs, **geometry).items():
+        np.testing.assert_array_equal(reference[name], expected)
+
+
+def test_data_parallel_chips_have_weights_of_their_own():
+    g = tfl.Graph(tfl.target(tiles=4, ipus=2), parallel="data")
+    x, w = g.input("x", np.ones((4, 6, 6, 4), "f2")), g.input("w", np.ones((3, 3, 4), "f2"))
+    g.output("y", tfl.kernels.conv(g, x, w, partition="2x2x1x1"))
+    run = g.plan().run()
+    assert_run(run, y=np.full((4, 4, 4, 4), 9, "f2"))
+    assert choices(run, "conv y") == {"partition": "2x2x1x1", "chips": "2x1x1x1"}
+    assert run["profile/link_bytes"].sum() == 0
+
+
+SMALL = st.integers(1, 6)
+AXES = st.builds(Axis, SMALL, SMALL, SMALL, SMALL, SMALL, st.integers(-6, 12), SMALL, st.booleans())
+
+
+def meetings(axis):
+    """The input [output, tap] that each pair meets, by trying them all."""
+    return axis.input_met(np.arange(axis.outputs)[:, None], np.arange(axis.taps))
+
+
+@settings(max_examples=200)
+@given(AXES)
+def test_dot_products_have_just_the_terms_that_miss_the_padding(axis):
+    found, (input_step, tap_step) = np.full((axis.outputs, axis.taps), PADDING), axis.steps
+    for output, (terms, first_input, first_tap) in enumerate(np.transpose(axis.dot_products())):
+        term = np.arange(terms)
+        found[output, first_tap + term * tap_step] = first_input + term * input_step
+    assert (found == meetings(axis)).all()
+
+
+@settings(max_examples=200)
+@given(AXES, SMALL, st.booleans())
+def test_a_part_has_just_the_inputs_that_it_meets(axis, count, cuts_taps):
+    size = axis.taps if cuts_taps else axis.outputs
+    bounds = np.unique(np.arange(count + 1) * size // count)
+    parts = axis.cut_taps(bounds) if cuts_taps else axis.cut_outputs(bounds)
+    pieces = np.split(meetings(axis), bounds[1:-1], axis=int(cuts_taps))
+    for expected, start, stop, kind in zip(pieces, *parts[:3], strict=True):
+        found, met = meetings(parts.kinds[kind]), expected[expected != PADDING]
+        assert (np.where(found == PADDING, PADDING, found + start) == expected).all()
+        assert stop - start == (np.ptp(met) + 1 if met.size else 0)
+
+
+def test_an_axis_is_cut_without_visiting_its_outputs_and_taps():
+    """These are 10^15 pairs, in parts of three kinds: at either edge, and in between."""
+    axis = Axis(inputs=10**10, taps=100_001, outputs=10**10, pad=50_000)
+    parts = axis.cut_outputs(np.arange(0, 10**10 + 1, 100_000))
+    assert sorted(kind.inputs for kind in parts.kinds) == [150_000, 150_000, 200_000]
+    assert (parts.start[2], parts.stop[2]) == (150_000, 350_000)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"height": 300, "width": 300, "kernel": 255, "padding": 127}, "holds at least"),
+        ({"height": 1, "width": 1, "kernel": 1, "channels": 50_000_000}, "12,500,000 groups"),
+    ],
+)
+def test_what_is_too_large_to_plan_is_refused(options, message):
+    with pytest.raises(tfl.TileflowError, match=message):
+        tfl.build("conv", **{"batch": 1, "channels": 4} | options).plan()
 
 
 @pytest.mark.parametrize(

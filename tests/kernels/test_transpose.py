@@ -43,6 +43,23 @@ def test_simd_form_equals_numpy_form(modes, block, dtype):
     assert_forms_agree(g)
 
 
+def test_the_reference_pads_with_zeros():
+    g, x = graph(2), np.arange(1, 51, dtype="f4").reshape(10, 5)
+    g.output("out", tfl.kernels.block_transpose(g, g.input("x", x), 4, pad_to=12))
+    expected = np.zeros((3, 2, 4, 8), "f4")
+    for (row, col), value in np.ndenumerate(x):
+        expected[col // 4, row // 8, col % 4, row % 8] = value
+    np.testing.assert_array_equal(g.reference()["out"], expected)
+    assert_run(g.plan().run(), out=expected)
+
+
+@pytest.mark.parametrize(("partition", "message"), [("1x1", "limits"), ("1x2", "more parts")])
+def test_a_wrong_partition_is_refused_at_the_call(partition, message):
+    g = graph(2)
+    with pytest.raises(tfl.TileflowError, match=message):
+        tfl.kernels.block_transpose(g, g.tensor("x", (16, 2080)), partition=partition)
+
+
 def test_remainders_are_refused():
     with pytest.raises(tfl.TileflowError, match="multiple of 16"):
         tfl.run("transpose", batch=20)
