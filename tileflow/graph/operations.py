@@ -80,7 +80,7 @@ class Operation:
         """The tensor that it makes, or None if it only changes operands."""
         return None
 
-    def reference(self, *arrays: np.ndarray) -> Any:
+    def reference(self, *arrays: Any) -> Any:
         """What it means, in float64. It returns its result, and changes the `updated` in place."""
         raise NotImplementedError
 
