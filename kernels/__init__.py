@@ -11,19 +11,20 @@ from tileflow.kernels.elementwise.operation import (
     relu,
     subtract,
 )
+from tileflow.kernels.elementwise.spread import spread
 from tileflow.kernels.gradw.operation import sparse_gradw
 from tileflow.kernels.masks import block_mask
 from tileflow.kernels.products.dense.operation import matmul, product
 from tileflow.kernels.products.sparse import sparse_matmul
-from tileflow.kernels.random import dropout
+from tileflow.kernels.random.operation import dropout
 from tileflow.kernels.reduction.collectives import all_gather, all_reduce, reduce_scatter
 from tileflow.kernels.reduction.operation import sum
-from tileflow.kernels.scaled import scaled_add
+from tileflow.kernels.scaled.operation import scaled_add
 from tileflow.kernels.transpose import block_transpose
 
 __all__ = [
     "add", "all_gather", "all_reduce", "block_mask", "block_transpose", "cast", "conv",
     "conv_grad_input", "conv_grad_weight", "divide", "dropout", "fill", "greater", "matmul",
-    "multiply", "product",
-    "reduce_scatter", "relu", "scaled_add", "sparse_gradw", "sparse_matmul", "subtract", "sum",
+    "multiply", "product", "reduce_scatter", "relu", "scaled_add", "sparse_gradw", "sparse_matmul",
+    "spread", "subtract", "sum",
 ]  # fmt: skip

@@ -15,12 +15,15 @@ from support import assert_bits, special_values
 from tileflow import asm
 from tileflow.asm.machine import MEMORY
 from tileflow.columns import starts
-from tileflow.kernels import random, scaled, scaled_costs
 from tileflow.kernels.depthwise.arithmetic import VMAC
 from tileflow.kernels.depthwise.axes import Axis
 from tileflow.kernels.depthwise.worklists import worklists
 from tileflow.kernels.gradw import metainfo
 from tileflow.kernels.gradw.arithmetic import codelet as gradw_codelet
+from tileflow.kernels.random.arithmetic import ALWAYS, DROPOUT
+from tileflow.kernels.scaled import costs as scaled_costs
+from tileflow.kernels.scaled.arithmetic import SCALED_ADD
+from tileflow.kernels.scaled.rows import cut_rows
 from tileflow.numerics import WORKERS, draw, seed_workers
 from tileflow.numerics.workers import STATE
 
@@ -191,7 +194,7 @@ def regions(case, name):
 def scaled_kernel(case, run, form=scaled_costs.X_MINUS_AX):
     x, y, a, b = regions(case, "x"), regions(case, "y"), float(case["a"]), float(case["b"])
     rest = {"form": form, "path": case["path"]}
-    return x.data, run(scaled.SCALED_ADD, x=x, y=y, a=a, b=b, **rest)
+    return x.data, run(SCALED_ADD, x=x, y=y, a=a, b=b, **rest)
 
 
 def scaled_entry(form, dtype, path):
@@ -208,7 +211,7 @@ def scaled_entry(form, dtype, path):
 def scaled_assembly(case, tile, form=scaled_costs.X_MINUS_AX):
     """Each worker's rows are a vertex of their own. The rows' distance chooses the path."""
     entry = scaled_entry(form, case["x"].dtype, case["path"])
-    _, worker, _, _, lengths = scaled.cut_rows(regions(case, "x")).T
+    _, worker, _, _, lengths = cut_rows(regions(case, "x"))
     xs, ys = (np.split(case[name], np.cumsum(lengths)[:-1]) for name in "xy")
     is_far = bool(case["path"] != scaled_costs.SLOW)
     x, y = np.transpose(
@@ -235,9 +238,9 @@ def dropout_case(rng, variant, workers):
 def dropout_kernel(case, run):
     out, rest = (
         field(case["x"][::-1]),
-        {"threshold": case["threshold"], "scale": float(case["scale"])},
+        {"keep": case["threshold"] / ALWAYS, "scale": float(case["scale"])},
     )
-    return out.data, run(random.DROPOUT, x=field(case["x"]), out=out, **rest)
+    return out.data, run(DROPOUT, x=field(case["x"]), out=out, **rest)
 
 
 def dropout_assembly(case, tile):

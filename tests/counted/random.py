@@ -6,7 +6,7 @@ import numpy as np
 from asm.references import dropout_assembly, dropout_kernel, field, slots_of
 
 from counted import DTYPES, TARGETS, Case
-from tileflow.kernels import random
+from tileflow.kernels.random.arithmetic import SET_SEED
 from tileflow.numerics import WORKERS
 
 
@@ -41,7 +41,7 @@ class SetSeed(Case):
 
     def kernel(self, run):
         saved = field(np.zeros((1, WORKERS, 4), np.uint32))
-        run(random.SET_SEED, saved=saved, seed=self.seed, modifier=self.modifier)
+        run(SET_SEED, saved=saved, seed=self.seed, modifier=self.modifier)
         return np.empty(0)
 
     def assembly(self, tile):

@@ -7,7 +7,7 @@ import numpy as np
 from asm.references import scaled_assembly, scaled_kernel, type_name
 
 from counted import DTYPES, Case
-from tileflow.kernels.scaled import Form, Path
+from tileflow.kernels.scaled.operation import Form, Path
 
 
 @dataclass(frozen=True)

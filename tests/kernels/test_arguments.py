@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tileflow as tfl
-from support import graph
+from support import ASSIGN, graph
 from tileflow import kernels
 
 MASK = np.ones((1, 1), bool)
@@ -15,7 +15,7 @@ CONV = {"stride": 1, "padding": 1, "dilation": 1, "partials": "float16", "partit
 SPARSE = {"partials": None, "batch_split": None, "batch_parallel": 1, "partition": None}
 # A good call of each kernel. A list stands for a tensor of that shape.
 CALLS = {
-    "add": {"x": [*MATRIX], "y": [*MATRIX]},
+    "add": {"x": [*MATRIX], "y": [*MATRIX], "in_place": False},
     "all_gather": {"x": [8], "grain": 4},
     "all_reduce": {"x": [1, 8], "dtype": None, "grain": 4},
     "block_transpose": {"x": [*MATRIX], "block": 16, "partition": None, "pad_to": 1},
@@ -23,9 +23,11 @@ CALLS = {
     "conv": {"x": [*IMAGE], "w": [3, 3, 4], **CONV},
     "conv_grad_input": {"grad_y": [*IMAGE], "w": [3, 3, 4], "size": (4, 4), **CONV},
     "conv_grad_weight": {"x": [*IMAGE], "grad_y": [*IMAGE], "kernel": 3, **CONV},
+    "divide": {"x": [*MATRIX], "y": [16], "in_place": True},
     "dropout": {"x": [8], "keep": 0.5, "scale": 2, "modifier": 0, "stream": "hardware"}
     | {"reference": None},
     "fill": {"x": [8], "value": 1},
+    "greater": {"x": 1, "y": [8]},
     "matmul": {"a": [*MATRIX], "b": [*MATRIX], "partials": None, "partition": None}
     | {"sharded": False},
     "multiply": {"x": [8], "y": 2},
@@ -36,6 +38,8 @@ CALLS = {
     | {"method": "vector", "sharded": False},
     "sparse_matmul": {"w": [1, *MATRIX], "s": [*MATRIX], "mask": MASK, **SPARSE}
     | {"transposed": False, "width": None},
+    "spread": {"codelet": ASSIGN, "whole_rows": False, "x": [8], "y": [8]},
+    "subtract": {"x": [1], "y": [8]},
     "sum": {"x": [*MATRIX], "axis": 0, "dtype": None, "grain": 4},
 }
 WRONG = [None, "text", -1, 0, 2.5, {}, np.ones((3, 3)), [3, 3], [], "another graph's"]

@@ -4,7 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tileflow as tfl
-from support import MODES, assert_bits, assert_forms_agree, assert_run, draws, graph, special_values
+from support import (
+    ASSIGN,
+    MODES,
+    assert_bits,
+    assert_forms_agree,
+    assert_run,
+    draws,
+    graph,
+    special_values,
+)
 from tileflow import kernels
 
 
@@ -141,3 +150,61 @@ def test_the_backward_pass_reuses_the_mask_of_each_iteration(stream, rounding):
     result = g.plan().run()
     assert_run(result, backward=result["outputs/forward"].values)
     assert set(result["outputs/forward"].values.flat) == set(range(8))
+
+
+def assert_reference_has_the_masks(g, **outputs):
+    """Under either rounding, ones that are scaled by 2 stay exact."""
+    for name, tensor in outputs.items():
+        g.output(name, tensor)
+    reference = g.reference()
+    assert_run(g.plan().run(), **{k: reference[k].astype(x.dtype) for k, x in outputs.items()})
+    assert all(len(np.unique(values)) > 1 for values in reference.values())
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("rounding", ["nearest", "stochastic"])
+@pytest.mark.parametrize("machine", ["one chip", "second chip", "replicas"])
+def test_the_reference_has_the_masks_of_a_run(dtype, rounding, machine):
+    target = tfl.target(tiles=3, ipus=1 if machine == "one chip" else 2)
+    parallel = "data" if machine == "replicas" else "model"
+    g = tfl.Graph(target, seed=5, rounding=rounding, parallel=parallel)
+    kinds = {"portable": {"stream": "portable"}, "modifier": {"modifier": 9}}
+    if rounding == "nearest":
+        kinds["running"] = {}
+    with g.on([1] if machine == "second chip" else g.chips):
+        x, half = g.input("x", np.ones((14, 31), dtype)), g.input("half", np.float32(0.5))
+        if machine == "one chip":
+            g.map_blocked(x.T, (3, 1))
+        totals = dict.fromkeys(kinds, x * 0)
+        with g.repeat(2):
+            for name, options in kinds.items():
+                totals[name] += kernels.dropout(g, x, 0.5, **options)
+                totals[name][:, 2:] += kernels.dropout(g, x[:, 2:], half, **options)
+    assert_reference_has_the_masks(g, **totals)
+
+
+@pytest.mark.parametrize(
+    ("cause", "message"),
+    [
+        ("rounding", "stochastic rounding draws .* give the dropout a modifier"),
+        ("compute set", "a compute set before it may draw"),
+        ("keep", "is rounded on the tiles"),
+    ],
+)
+def test_a_mask_that_only_a_run_can_tell_is_refused(cause, message):
+    g = graph(1, rounding="stochastic" if cause == "rounding" else "nearest")
+    x = g.input("x", np.ones(8, "f2"))
+    if cause == "compute set":
+        with g.compute_set("mine") as step:
+            step.add(ASSIGN, 0, x=x, y=g.clone("y", x))
+    g.output("out", kernels.dropout(g, x, x[0] / 3 if cause == "keep" else 0.5))
+    with pytest.raises(tfl.TileflowError, match=f"cannot be known without a run.*{message}"):
+        g.reference()
+
+
+def test_a_keep_that_is_no_probability_fails_the_run():
+    g = graph(1)
+    x = g.input("x", np.full(8, 3, "f2"))
+    g.output("out", kernels.dropout(g, x, x[0]))
+    with pytest.raises(tfl.TileflowError, match="keep must be a number from 0 to 1, not 3"):
+        g.plan().run()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import tileflow as tfl
 from support import MODES, assert_forms_agree, assert_run, draws, graph, special_values
 from tileflow import kernels, numerics
-from tileflow.kernels.scaled import cut_rows
+from tileflow.kernels.scaled.rows import cut_rows
 
 VARIANTS = [
     ("x-ax+by", "float16"),
@@ -39,7 +39,8 @@ def test_worked_example_of_the_slots(path, slots):
 )
 def test_workers_share_whole_vectors_in_rows_that_the_codelet_can_count(size, rows):
     x = tfl.Field.table(np.empty(0, np.float16), [size])
-    assert cut_rows(x)[:, [1, 4]].tolist() == rows
+    cut = cut_rows(x)
+    assert np.column_stack([cut.worker, cut.length]).tolist() == rows
 
 
 @pytest.mark.parametrize(("form", "dtype"), VARIANTS)
@@ -128,3 +129,14 @@ def test_a_run_reports_where_halves_overflowed(overflow, value):
 def test_mistakes(inputs, options, message):
     with pytest.raises(tfl.TileflowError, match=message):
         tfl.run("scaled-add", inputs, **options)
+
+
+@pytest.mark.parametrize("tiles", [1, 3])
+def test_overlapping_views_read_the_values_from_before(tiles):
+    g, values = graph(tiles), np.arange(200, dtype="f2")
+    x = g.input("x", values)
+    kernels.scaled_add(g, x[1:], x[:-1], a=0.5, b=2)
+    g.output("x", x)
+    expected = np.float16([0, *(0.5 * values[1:] + 2 * values[:-1])])
+    assert_run(g.plan().run(), x=expected)
+    assert (g.reference()["x"] == expected).all()

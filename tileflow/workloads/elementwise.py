@@ -2,16 +2,17 @@
 
 from typing import Any
 
-import numpy as np
-
 from tileflow import Graph, TileflowError, kernels
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
-from tileflow.kernels.random import Modifier, Stream
-from tileflow.kernels.scaled import Form, Path
+from tileflow.kernels.random.operation import Modifier, Stream
+from tileflow.kernels.scaled.operation import Form, Path
 from tileflow.kernels.transpose import Block, depth
 from tileflow.parameters import Count, Fraction, Size
 from tileflow.workloads.inputs import agreed, given_input, given_or_random, native_dtype
+
+DEFAULT_A = 0.25  # for the forms that have an a
+DEFAULT_BATCH, DEFAULT_COLS = 64, 1024
 
 
 def scaled_add(
@@ -28,13 +29,11 @@ def scaled_add(
     partition: Count | None = None,
 ) -> dict[str, Any]:
     """x - a x + b y, or a sibling of it."""
-    tensors = given_or_random(graph, dtype, size, partition, x=x, y=y)
-    a = (1.0 if form == "x+by" else 0.25) if a is None else a
-    out = kernels.scaled_add(graph, *tensors, a=a, b=b, form=form, path=path)
-    most = float(np.finfo(dtype).max)
-    p, q = (np.clip(scale, -most, most).astype(dtype).item() for scale in (a, b))
-    graph.output("out", out, lambda v: (1 - p if form == "x-ax+by" else p) * v["x"] + q * v["y"])
-    return {"size": tensors[0].size, "a": a}
+    x, y = given_or_random(graph, dtype, size, _most_tiles(graph, partition), x=x, y=y)
+    if a is None:
+        a = 1.0 if form == "x+by" else DEFAULT_A
+    graph.output("out", kernels.scaled_add(graph, x, y, a=a, b=b, form=form, path=path))
+    return {"size": x.size, "a": a}
 
 
 def dropout(
@@ -51,11 +50,15 @@ def dropout(
 ) -> dict[str, Any]:
     """Dropout of a linearly mapped tensor."""
     dtype = dtype or native_dtype(x)
-    (tensor,) = given_or_random(graph, dtype, size, partition, x=x)
-    graph.output(
-        "out", kernels.dropout(graph, tensor, keep, scale=scale, modifier=modifier, stream=stream)
-    )
-    return {"size": tensor.size, "dtype": dtype}
+    (x,) = given_or_random(graph, dtype, size, _most_tiles(graph, partition), x=x)
+    out = kernels.dropout(graph, x, keep, scale=scale, modifier=modifier, stream=stream)
+    graph.output("out", out)
+    return {"size": x.size, "dtype": dtype}
+
+
+def _most_tiles(graph: Graph, partition: int | None) -> int:
+    """The inputs are always mapped linearly, since masks and rounding noise follow the mapping."""
+    return partition or graph.target.total_tiles
 
 
 def transpose(
@@ -70,13 +73,14 @@ def transpose(
 ) -> dict[str, Any]:
     """The block transpose of a matrix."""
     dtype = dtype or native_dtype(x)
-    x = None if x is None else as_array("x", x, ("batch", "cols"))
-    batch, cols = agreed("batch", 64, batch, 0, x=x), agreed("cols", 1024, cols, 1, x=x)
+    values = None if x is None else as_array("x", x, ("batch", "cols"))
+    batch = agreed("batch", DEFAULT_BATCH, batch, axis=0, x=values)
+    cols = agreed("cols", DEFAULT_COLS, cols, axis=1, x=values)
     if batch % depth(dtype) or cols % block:
         raise TileflowError(
             f"in {dtype}, batch must be a multiple of {depth(dtype)} and cols of the block size "
             f"{block}, but they are {batch} and {cols}"
         )
-    x = given_input(graph, "x", x, (batch, cols), dtype)
-    graph.output("out", kernels.block_transpose(graph, x, block, partition=partition))
+    matrix = given_input(graph, "x", values, (batch, cols), dtype)
+    graph.output("out", kernels.block_transpose(graph, matrix, block, partition=partition))
     return {"batch": batch, "cols": cols, "dtype": dtype}

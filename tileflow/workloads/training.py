@@ -15,7 +15,7 @@ from tileflow import Codelet, Cost, Generated, Graph, Tensor, TileflowError, Ver
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Parallel, labelled_blocks
-from tileflow.kernels.random import Stream
+from tileflow.kernels.random.operation import Stream
 from tileflow.kernels.transpose import Block
 from tileflow.kernels.vectors import VECTOR_BYTES, dealt, joined, on_tiles_of
 from tileflow.parameters import Count, File, Fraction, Range

@@ -5,10 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from tileflow import Cost, Vertices
+from tileflow.columns import total
 from tileflow.kernels.counted import FLOAT, HALF, Counted
+from tileflow.kernels.scalars import needs_conversion
+from tileflow.kernels.scaled.rows import ROW_MAX, worker_spans
+from tileflow.kernels.vectors import VECTOR_BYTES
+from tileflow.numerics import WORKERS
 
 X_MINUS_AX, X_ALONE, AX = range(3)  # the forms, by what bY is added to
 FAST, CHECKED, SLOW = range(3)  # the paths
+
+FLOPS = {X_MINUS_AX: 4, X_ALONE: 2, AX: 3}  # for each element
+VERTEX_BYTES, ROW_BYTES = 20, 8  # of state: five words for each worker, and two for each row
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,8 @@ class PathSlots:
 
 @dataclass(frozen=True)
 class ScaledAddSlots(Counted):
+    """A codelet that takes a list of rows."""
+
     per_row: int
     tails: tuple[int, ...]  # for 1, 2 or 3 elements after a row's last whole vector
     paths: tuple[PathSlots, ...]  # fast, checked and slow
@@ -83,3 +94,28 @@ SCALED_ADD = {
         paths=(PathSlots(start=10, one_vector=6, base=3, per_vector=3),) * 3,  # it has one loop
     ),
 }
+
+
+def cost(vertices: Vertices) -> Cost:
+    """Each worker that has a share is charged as a vertex of its own."""
+    x, form, path = vertices["x"], int(vertices["form"][0]), int(vertices["path"][0])
+    table, lanes = SCALED_ADD[form, x.data.itemsize], VECTOR_BYTES // x.data.itemsize
+    spans = worker_spans(x)
+    full_rows, last_length = np.divmod(spans.length, ROW_MAX)
+    has_short_row = last_length > 0
+    span_slots = full_rows * table.row_slots(ROW_MAX // lanes, 0, path)
+    span_slots += has_short_row * table.row_slots(last_length // lanes, last_length % lanes, path)
+
+    owner = spans.vertex * WORKERS + spans.worker
+    row_slots = total(owner, span_slots, len(vertices) * WORKERS).reshape(-1, WORKERS)
+    is_busy = row_slots > 0
+    busy_workers = is_busy.sum(axis=1)
+    rows = total(spans.vertex, full_rows + has_short_row, len(vertices))
+    return Cost(
+        slots=(row_slots + table.paths[path].start * is_busy)[:, None],
+        supervisor_cycles=(busy_workers - 1) * vertices.target.vertex_cycles,
+        busy_workers=busy_workers,
+        flops=x.sizes() * FLOPS[form],
+        state_bytes=VERTEX_BYTES * busy_workers + ROW_BYTES * rows,
+        counted=not any(needs_conversion(vertices[name], x.data.dtype) for name in ("a", "b")),
+    )
