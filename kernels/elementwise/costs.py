@@ -97,6 +97,11 @@ TENSOR_AND_NUMBER = {
         tail_search=4,
     ),
 }
+# In place, there is no test for the faster loop.
+NUMBER_IN_PLACE = {
+    HALF: replace(TENSOR_AND_NUMBER[HALF], idle=(38, 38), start=(41, 41)),
+    FLOAT: replace(TENSOR_AND_NUMBER[FLOAT], idle=(35, 35), start=(38, 38)),
+}
 RELU_LOOP = {
     HALF: MapSlots(
         "unaryOps1DNonLinearity.S",
@@ -134,21 +139,27 @@ class AssemblySlots(Slots):
 
     on_tensors: dict[int, MapSlots]
     with_number: dict[int, MapSlots] | None = None  # as the second operand
+    with_number_in_place: dict[int, MapSlots] | None = None
     is_commutative: bool = False  # so that the same loop serves if the number comes first
 
     def cost(self, vertices: Vertices, operands: Operands) -> Cost:
-        has_small = bool({Form.SCALAR, Form.BROADCAST} & {*operands.forms})
-        tables = self.with_number if has_small and self.with_number else self.on_tensors
         size, itemsize = vertices["out"].sizes(), operands.dtype.itemsize
         lanes = VECTOR_BYTES // itemsize
         vectors, tail = np.divmod(size, lanes)
-        slots = tables[itemsize].slots(vectors, tail, vertices.target.generation)
+        slots = self._table(operands).slots(vectors, tail, vertices.target.generation)
         return Cost(
             slots=slots[:, None],
             busy_workers=np.minimum(ceil_div(size, lanes), WORKERS),
             flops=size,
             counted=self._has_assembly(vertices, operands),
         )
+
+    def _table(self, operands: Operands) -> MapSlots:
+        tables = None
+        if Form.SCALAR in operands.forms or Form.BROADCAST in operands.forms:
+            is_in_place = Form.UPDATED in operands.forms
+            tables = self.with_number_in_place if is_in_place else self.with_number
+        return (tables or self.on_tensors)[operands.dtype.itemsize]
 
     def _has_assembly(self, vertices: Vertices, operands: Operands) -> bool:
         """Whether the tables were counted for just these operands, or only stand in for them."""
@@ -178,8 +189,8 @@ class EstimatedSlots(Slots):
         return Cost(slots[:, None], busy_workers=busy_workers, flops=self.flops * size)
 
 
-COMMUTATIVE = AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, is_commutative=True)
-SUBTRACT = AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER)
+COMMUTATIVE = AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE, is_commutative=True)
+SUBTRACT = AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE)
 RELU = AssemblySlots(RELU_LOOP)
 # These loops are from PopLibs' popopsCycleEstimators.hpp, and start about as binaryOps1D.S does.
 DIVIDE = EstimatedSlots(start=38, per_turn={HALF: 21, FLOAT: 20})

@@ -1,4 +1,4 @@
-"""The codelets for add, multiply, ReLU and fill, under nearest rounding."""
+"""The codelets for add, subtract, multiply, ReLU and fill, under nearest rounding."""
 
 from dataclasses import dataclass
 
@@ -59,6 +59,27 @@ class Elementwise(Case):
 
 
 @dataclass(frozen=True)
+class InPlace(Elementwise):
+    def kernel(self, run):
+        x, y, _ = map(field, self.operands())
+        form, second = (Form.FULL, y) if self.operand == "tensor" else (Form.SCALAR, NUMBER)
+        operands = Operands((Form.UPDATED, form), np.dtype(self.dtype))
+        run(arithmetic.codelet(self.operation.lower(), operands), out=x, y=second)
+        return x.data
+
+    def assembly(self, tile):
+        arrays = self.operands()
+        x, y, _ = (put(tile, array) for array in arrays)
+        name, second = {
+            "tensor": ("BinaryOp1DInPlace", y),
+            "number": ("BroadcastScalar1DInPlace", self.number()),
+        }[self.operand]
+        options = f"popops__expr__BinaryOpType__{self.operation}_{type_name(self.dtype)}"
+        launch = tile.launch(f"__runCodelet_popops__{name}___{options}", [x, self.size, second])
+        return get(tile, x, arrays[0]), slots_of(launch)
+
+
+@dataclass(frozen=True)
 class Fill(Case):
     dtype: str
     size: int
@@ -89,6 +110,8 @@ OPERATIONS = [
     ("ADD", "number"),
     ("MULTIPLY", "number"),
     ("RELU", "none"),
+    ("SUBTRACT", "tensor"),
+    ("SUBTRACT", "number"),
 ]
 SIZES = 1, 6, 31, 100, 205
 CASES = [
@@ -102,4 +125,11 @@ CASES = [
     for target in TARGETS
     for dtype in DTYPES
     for size in (3, *SIZES)
+]
+CASES += [
+    InPlace(target, "nearest", "SUBTRACT", operand, dtype, size)
+    for target in TARGETS
+    for operand in ("tensor", "number")
+    for dtype in DTYPES
+    for size in SIZES
 ]
