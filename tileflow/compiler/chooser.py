@@ -15,11 +15,19 @@ from tileflow.targets import Target
 
 
 @dataclass(frozen=True)
+class Aim:
+    """What one attempt at a whole plan is after."""
+
+    tile_memory: int  # that it tries to fit, which is usually the machine's
+    is_frugal: bool = False  # take the spreadings that can need the least, however slow they are
+
+
+@dataclass(frozen=True)
 class Budget:
     """What an operation may hold on a tile, beside an even share of its operands."""
 
     nbytes: float
-    is_frugal: bool = False  # take the spreading that can need the least, however slow it is
+    aim: Aim
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Pick:
 
     def rank(self, budget: Budget) -> tuple[float, float]:
         """A sort key: the bytes that count against it, and then its cycles."""
-        return self.least_bytes if budget.is_frugal else self.excess, self.cycles
+        return self.least_bytes if budget.aim.is_frugal else self.excess, self.cycles
 
     def choice(self, target: Target) -> Choice:
         """What the operation is told."""
@@ -55,7 +63,7 @@ def pick(candidates: Candidates, target: Target, budget: Budget) -> Pick:
     is_allowed = np.broadcast_to(candidates.within_limits, len(candidates))
     if not is_allowed.any():
         is_allowed = ~is_allowed
-    against = least if budget.is_frugal else excess
+    against = least if budget.aim.is_frugal else excess
     best = int(np.lexsort((cycles, against, ~is_allowed))[0])  # the last key counts most
     return Pick(
         candidate=candidates.only(best),

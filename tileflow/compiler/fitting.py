@@ -1,21 +1,27 @@
 """Planning a whole program so that it fits.
 
-The first attempt lets each operation take the fastest spreading that would fit by itself. Where
-the program then overfills a tile, the operations at those steps get tighter budgets, and it is
-planned again. If that is not enough, it starts over with the spreadings that need least memory.
+1. The first attempt lets each operation take the fastest spreading that would fit by itself.
+2. Where the program then overfills a tile, the operations at those steps get tighter budgets, and
+   it is planned again. This is a *descent*, which ends when nothing at the peak can shrink.
+3. A second descent starts from the spreadings that need the least memory.
+4. Estimates are not exact, so a descent that aims at some other size of memory can end lower. A
+   near miss is therefore tried again with other aims. That is what keeps a program that fits in
+   less memory from being refused in more.
 """
 
-from collections.abc import Iterator
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tileflow.compiler.attempts import Attempt, attempt
-from tileflow.compiler.chooser import Budget
+from tileflow.compiler.chooser import Aim, Budget
 from tileflow.compiler.placing import Placed, Placer
 from tileflow.compiler.problems import Problem
-from tileflow.compiler.solver import Solver
+from tileflow.compiler.solver import STEP_EFFORT, Solver
 from tileflow.errors import TileflowError
 from tileflow.graph.mappings import Variable
 from tileflow.graph.programs import Program
@@ -25,6 +31,12 @@ MOST_ROUNDS = 10  # of tightening, from each start
 # Estimates are not exact, so a budget may need to fall by more than the bytes that were over.
 # Each further round asks for at least so much more of a tile's memory.
 LEAST_CUT = 1 / 256
+# Other aims are tried if the nearest miss is within this factor of the room on a tile. They are
+# spaced by a constant ratio, and stop after a few seconds' worth of effort, in steps times tiles.
+NEAR_MISS = 1.25
+AIM_RATIO = 1.01
+OTHER_AIMS = 30  # on each side of the real size
+MOST_EFFORT = 300_000
 
 
 @dataclass
@@ -32,16 +44,16 @@ class Budgets:
     """The budget of each kind of operation. Equal layers share one, and so stay equal."""
 
     solver: Solver
-    is_frugal: bool = False
+    aim: Aim
     limits: dict[object, float] = field(default_factory=dict)  # in bytes, by kind
 
     def of(self, problem: Problem) -> Budget:
-        nbytes = min(self.solver.room(problem), self.limits.get(problem.kind, np.inf))
-        return Budget(nbytes, self.is_frugal)
+        room = self.solver.room(problem, self.aim)
+        return replace(room, nbytes=min(room.nbytes, self.limits.get(problem.kind, np.inf)))
 
     def tightened(self, failed: Attempt, least_cut: float) -> "Budgets | None":
         """Budgets that leave room where an attempt had none, or None if nothing can shrink."""
-        over = failed.memory.fullest.max(axis=1) - failed.schedule.target.tile_memory
+        over = failed.memory.fullest.max(axis=1) - self.aim.tile_memory
         limits = dict(self.limits)
         for step in np.flatnonzero(over > 0):
             placed = failed.owners[step]
@@ -76,58 +88,96 @@ class Compiler:
     def _budget_so_far(self, problem: Problem) -> Budget:
         """Any input may be needed later, so each is taken to be live."""
         target = self._program.target
-        room = target.tile_memory - target.reserved_memory
-        beside_inputs = room - self._program.input_bytes / target.total_tiles
-        return Budget(min(self._solver.room(problem), beside_inputs))
+        alone = self._solver.room(problem, Aim(target.tile_memory))
+        other_inputs = max(0, self._program.input_bytes - problem.operand_bytes)
+        return replace(alone, nbytes=alone.nbytes - other_inputs / target.total_tiles)
 
     def plan(self) -> Attempt:
         """The first attempt that fits, or else the one that comes nearest."""
-        best = None
-        for each in self._attempts():
-            if best is None or each.memory.peak < best.memory.peak:
-                best = each
-            if each.memory.fits:
-                break
-        assert best is not None
+        search = _Search(self._program, self._solver, self._settled, self._input_copies)
+        best = search.best_attempt()
         _make_final(best.placer)
         self._settled, self._input_copies = best.operations, best.placer.input_copies
         self._solver.forget_candidates()
         return best
 
-    def _attempts(self) -> Iterator[Attempt]:
-        lowered: dict[Any, Routine] = {}
-        for may_copy_inputs in True, False:
-            first = self._attempt(Budgets(self._solver), may_copy_inputs, lowered)
-            yield first
-            if not first.memory.is_hopeless:
-                yield from self._tighter_attempts(first, may_copy_inputs, lowered)
-            if len(first.placer.input_copies) == len(self._input_copies):
-                return  # no input was copied, so there is nothing to gain by forbidding it
 
-    def _tighter_attempts(
-        self, first: Attempt, may_copy_inputs: bool, lowered: dict[Any, Routine]
-    ) -> Iterator[Attempt]:
-        for is_frugal in False, True:
-            budgets: Budgets | None = Budgets(self._solver, is_frugal)
-            latest = None if is_frugal else first
-            for number in range(MOST_ROUNDS):
-                if budgets and latest:
-                    least_cut = number * LEAST_CUT * self._program.target.tile_memory
-                    budgets = budgets.tightened(latest, least_cut)
-                if budgets is None:
-                    break
-                try:
-                    latest = self._attempt(budgets, may_copy_inputs, lowered)
-                except TileflowError:  # as of more slices than can be planned
-                    break
-                yield latest
+@dataclass
+class _Search:
+    """The attempts at one plan."""
 
-    def _attempt(
-        self, budgets: Budgets, may_copy_inputs: bool, lowered: dict[Any, Routine]
-    ) -> Attempt:
-        placer = Placer(self._program, self._solver, budgets.of, may_copy_inputs)
-        placer.input_copies |= self._input_copies
-        return attempt(placer, self._settled, lowered)
+    program: Program
+    solver: Solver
+    settled: list[Placed | None]
+    input_copies: dict[Any, Variable]  # that the settled operations use
+    may_copy_inputs: bool = True
+    _lowered: dict[Any, Routine] = field(default_factory=dict)  # the program's own compute sets
+    _recent: deque[Attempt] = field(default_factory=lambda: deque(maxlen=1))
+
+    def best_attempt(self) -> Attempt:
+        best = self._best_of_descents()
+        has_copied_inputs = len(best.placer.input_copies) > len(self.input_copies)
+        if best.memory.fits or not has_copied_inputs:
+            return best
+        self.may_copy_inputs = False
+        return min(best, self._best_of_descents(), key=_peak)
+
+    def _best_of_descents(self) -> Attempt:
+        tile_memory = self.program.target.tile_memory
+        best = self._attempt(Budgets(self.solver, Aim(tile_memory)))
+        if best.memory.fits or best.memory.is_hopeless:
+            return best
+        best = self._improved(best, [Aim(tile_memory), Aim(tile_memory, is_frugal=True)])
+        return self._improved(best, self._other_aims()) if self._is_near_miss(best) else best
+
+    def _improved(self, best: Attempt, aims: Iterable[Aim]) -> Attempt:
+        """The first attempt that fits in descents with these aims, or else the nearest so far."""
+        for aim in aims:
+            for each in self._descent(aim):
+                best = min(best, each, key=_peak)
+                if best.memory.fits:
+                    return best
+        return best
+
+    def _is_near_miss(self, best: Attempt) -> bool:
+        target = self.program.target
+        has_choices = any(each and each.solution.pick for each in best.operations)
+        room = target.tile_memory - target.reserved_memory
+        return has_choices and room < _peak(best) - target.reserved_memory <= NEAR_MISS * room
+
+    def _other_aims(self) -> Iterator[Aim]:
+        target = self.program.target
+        self._recent = deque(maxlen=None)  # neighbouring aims have most of their steps in common
+        last_effort = self.solver.effort + MOST_EFFORT
+        # The sizes are powers of one ratio, so machines of nearly one size try the same ones.
+        nearest = round(math.log(target.tile_memory - target.reserved_memory, AIM_RATIO))
+        for distance in sorted(range(-OTHER_AIMS, OTHER_AIMS + 1), key=abs):
+            if self.solver.effort < last_effort:
+                yield Aim(target.reserved_memory + int(AIM_RATIO ** (nearest + distance)))
+
+    def _descent(self, aim: Aim) -> Iterator[Attempt]:
+        budgets: Budgets | None = Budgets(self.solver, aim)
+        for number in range(MOST_ROUNDS):
+            if budgets is None:
+                return
+            try:
+                latest = self._attempt(budgets)
+            except TileflowError:  # as of more slices than can be planned
+                return
+            yield latest
+            budgets = budgets.tightened(latest, number * LEAST_CUT * aim.tile_memory)
+
+    def _attempt(self, budgets: Budgets) -> Attempt:
+        placer = Placer(self.program, self.solver, budgets.of, self.may_copy_inputs)
+        placer.input_copies |= self.input_copies
+        made = attempt(placer, self.settled, self._lowered)
+        self._recent.append(made)  # the solver remembers steps only while an attempt holds them
+        self.solver.effort += STEP_EFFORT * (1 + len(made.schedule.steps) // 16)
+        return made
+
+
+def _peak(made: Attempt) -> int:
+    return made.memory.peak
 
 
 def _make_final(placer: Placer) -> None:

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tileflow.compiler.chooser import Budget, Pick, pick
+from tileflow.compiler.chooser import Aim, Budget, Pick, pick
 from tileflow.compiler.drafts import Draft, Emitted
 from tileflow.compiler.problems import Problem, pose
 from tileflow.errors import TileflowError
@@ -19,12 +19,15 @@ from tileflow.graph.tensors import Tensor
 from tileflow.plan.routines import routine_cycles, routine_link_cycles, routine_peak_bytes
 from tileflow.targets import Target
 
+STEP_EFFORT = 300  # lowering any step takes about as long as so many more tiles would add
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:
     method: Problem  # the problem, with the variant that was chosen as its operation
     pick: Pick | None  # or None if that has no candidates
     emitted: Emitted
+    aim: Aim  # under which the operations that it calls were chosen
     has_alternatives: bool = False  # variants or more candidates, which might need less memory
 
 
@@ -32,6 +35,7 @@ class Solution:
 class Solver:
     machine: Target
     settings: dict[str, Any]
+    effort: int = 0  # spent on lowering so far, as steps times tiles
     _targets: dict[int, Target] = field(default_factory=dict)
     _candidates: dict[tuple[Problem, str], Candidates | None] = field(default_factory=dict)
     _placements: dict[tuple[Layout, Site], Placement] = field(default_factory=dict)
@@ -65,11 +69,11 @@ class Solver:
         self._candidates.clear()
         self._solutions.clear()
 
-    def room(self, problem: Problem) -> float:
+    def room(self, problem: Problem, aim: Aim) -> Budget:
         """The bytes that a tile has beside its share of the operands, if nothing else is live."""
         target = self.target(problem.ipus)
         share = problem.operand_bytes / target.total_tiles
-        return target.tile_memory - target.reserved_memory - share
+        return Budget(aim.tile_memory - target.reserved_memory - share, aim)
 
     def solve(self, problem: Problem, budget: Budget) -> Solution:
         if (solution := self._solutions.get((problem, budget))) is None:
@@ -89,7 +93,7 @@ class Solver:
         if (again := self._solutions.get((solution, budget))) is None:
             method = solution.method
             chosen = pick(solution.pick.candidate, self.target(method.ipus), budget)
-            again = Solution(method, chosen, self._emit(method, chosen))
+            again = Solution(method, chosen, self._emit(method, chosen, solution.aim), solution.aim)
             self._solutions[solution, budget] = again
         return again
 
@@ -100,7 +104,9 @@ class Solver:
     def _solve_method(self, method: Problem, budget: Budget) -> Solution:
         chosen = self._pick(method, budget)
         has_more = type(method.operation).more_candidates is not Operation.more_candidates
-        return Solution(method, chosen, self._emit(method, chosen), has_more)
+        return Solution(
+            method, chosen, self._emit(method, chosen, budget.aim), budget.aim, has_more
+        )
 
     def _best_variant(
         self, problem: Problem, variants: Sequence[Variant], budget: Budget
@@ -132,7 +138,7 @@ class Solver:
         Otherwise a few bytes too many would lose it the comparison with a much slower one.
         """
         solution = self._solve_method(method, budget)
-        over_capacity = routine_peak_bytes(solution.emitted.routine) - self.machine.tile_memory
+        over_capacity = routine_peak_bytes(solution.emitted.routine) - budget.aim.tile_memory
         chosen = solution.pick
         if over_capacity <= 0 or chosen is None or chosen.excess or not chosen.can_shrink:
             return solution
@@ -144,7 +150,7 @@ class Solver:
     def _rank(self, solution: Solution, budget: Budget) -> tuple[float, float]:
         """A sort key for variants: the bytes that count against one, and then its cycles."""
         routine, ipus = solution.emitted.routine, solution.method.ipus
-        over_capacity = routine_peak_bytes(routine) - self.machine.tile_memory
+        over_capacity = routine_peak_bytes(routine) - budget.aim.tile_memory
         against = solution.pick.rank(budget)[0] if solution.pick else 0
         site = self._first_chips(ipus)
         return max(over_capacity, against), routine_cycles(routine, site, self.machine)
@@ -154,7 +160,7 @@ class Solver:
         if candidates is None:
             return None
         best = pick(candidates, target, budget)
-        if not (best.excess or budget.is_frugal):
+        if not (best.excess or budget.aim.is_frugal):
             return best
         more = self._offered(method, "more_candidates")
         picks = [best] if more is None else [best, pick(more, target, budget)]
@@ -169,26 +175,46 @@ class Solver:
     def _choice(self, method: Problem, chosen: Pick | None) -> Choice:
         return chosen.choice(self.target(method.ipus)) if chosen else Choice()
 
-    def _emit(self, method: Problem, chosen: Pick | None) -> Emitted:
+    def _emit(self, method: Problem, chosen: Pick | None, aim: Aim) -> Emitted:
         choice = self._choice(method, chosen)
-        key = method, repr(choice)
-        if (emitted := self._emitted.get(key)) is None:
-            draft = self._draft(method)
-            result = method.operation.emit(draft, choice, *draft.operands)
-            emitted = self._emitted[key] = draft.finish(method.operation, result)
+        for_any_aim = method, repr(choice)
+        for_this_aim = for_any_aim, aim
+        if emitted := self._emitted.get(for_any_aim) or self._emitted.get(for_this_aim):
+            return emitted
+        inner = _InnerOperations(self, aim)
+        draft = Draft(method, self.target(method.ipus), self.settings, inner.emit)
+        result = method.operation.emit(draft, choice, *draft.operands)
+        emitted = draft.finish(method.operation, result)
+        self._emitted[for_this_aim if inner.had_a_choice else for_any_aim] = emitted
+        self.effort += len(emitted.routine.steps) * (draft.target.total_tiles + STEP_EFFORT)
         return emitted
 
-    def _emit_inner(self, draft: Draft, operation: Operation, operands: Sequence[Tensor]) -> Any:
-        """Emit an operation that another one calls. It is chosen as if nothing else were live."""
-        layouts = [None if draft.may_place(each) else each.variable.layout for each in operands]
-        problem = pose(operation, draft.target.ipus, operands, layouts)
-        budget, variants = Budget(self.room(problem)), self._variants(problem)
+    def decide(self, problem: Problem, aim: Aim) -> tuple[Operation, Choice]:
+        """The variant and the spreading for a problem, as if nothing else were live."""
+        budget, variants = self.room(problem, aim), self._variants(problem)
         if len(variants) > 1:
             method = self._best_variant(problem, variants, budget).method
         else:
             method = replace(problem, operation=variants[0].operation)
-        choice = self._choice(method, self._pick(method, budget))
-        return method.operation.emit(draft, choice, *operands)
+        return method.operation, self._choice(method, self._pick(method, budget))
 
     def _draft(self, problem: Problem) -> Draft:
-        return Draft(problem, self.target(problem.ipus), self.settings, self._emit_inner)
+        """A scratch graph in which to ask an operation for its variants or its candidates."""
+        inner = _InnerOperations(self, Aim(self.machine.tile_memory))
+        return Draft(problem, self.target(problem.ipus), self.settings, inner.emit)
+
+
+@dataclass
+class _InnerOperations:
+    """Emits the operations that another one calls, at once and into the same draft."""
+
+    solver: Solver
+    aim: Aim
+    had_a_choice: bool = False
+
+    def emit(self, draft: Draft, operation: Operation, operands: Sequence[Tensor]) -> Any:
+        layouts = [None if draft.may_place(each) else each.variable.layout for each in operands]
+        problem = pose(operation, draft.target.ipus, operands, layouts)
+        method, choice = self.solver.decide(problem, self.aim)
+        self.had_a_choice |= method != operation or choice != Choice()
+        return method.emit(draft, choice, *operands)

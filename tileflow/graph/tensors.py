@@ -110,9 +110,9 @@ class Tensor(Operators):
     def __setitem__(self, key: Any, value: "Tensor | float") -> None:
         """Add a step that copies a tensor to a slice of this one, or fills it with a number."""
         part, graph = self[key], self.variable.graph
-        if not isinstance(value, Tensor):
-            tileflow.kernels.fill(graph, part, value)
-        elif value.size == 1 and (part.size, part.dtype) != (1, value.dtype):
+        if not isinstance(value, Tensor) or (
+            value.size == 1 and (part.size, part.dtype) != (1, value.dtype)
+        ):
             tileflow.kernels.fill(graph, part, value)
         elif not value._is_same_view(part):  # as it is at the end of `x[0] += 1`
             graph.copy(value.reshape(part.shape) if value.size == part.size == 1 else value, part)
