@@ -24,8 +24,7 @@ from tileflow.results.profiles import profile, step_names, with_exceptions
 from tileflow.results.summaries import facts, summary
 from tileflow.results.trees import blank_outputs, run_tree
 from tileflow.runtime.forecasts import Forecast, check_limits, forecast
-from tileflow.runtime.hosts import whole_run
-from tileflow.runtime.runs import execute, isolate
+from tileflow.runtime.runs import execute, isolate, whole_run
 from tileflow.runtime.schedulers import check_how, connect, is_temporary, task_width
 from tileflow.runtime.tasks import TaskBuilder
 

@@ -1,4 +1,4 @@
-"""The Dask graph of a schedule: a task for each run of tiles in each superstep.
+"""The Dask graph of a schedule: a task for each group of tiles in each superstep.
 
 A key is (name, superstep, first tile). A task depends on its own tiles' previous task and, through
 send tasks, on the tiles that send to it. Tiles with nothing to do in a superstep get no task.
@@ -15,49 +15,57 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
+from tileflow.graph.layouts import Site
 from tileflow.graph.mappings import batch_of
 from tileflow.plan.expansion import on_machine
 from tileflow.plan.loops import Condition, Question
-from tileflow.plan.schedules import Allocation, Schedule
+from tileflow.plan.schedules import Schedule, Step
+from tileflow.plan.supersteps import Superstep
 from tileflow.runtime import tiles
-from tileflow.runtime.shares import Grouping, Shares
+from tileflow.runtime.grouping import Grouping
+from tileflow.runtime.task_data import MemoryKey, StepTurn
+from tileflow.runtime.task_split import SplitSuperstep
 
 Key = tuple[str, int, int]
 Tasks = dict[Any, Task]
 
-# A window is the part of a run that Dask sees at once. It ends at whichever limit comes first.
+# A window ends at whichever of these limits comes first.
 WINDOW_TASKS = 4096
 WINDOW_STEPS = 32
 
 
 @dataclass
 class Window:
-    """The tasks of some supersteps."""
+    """The part of a run that Dask sees at once: the tasks of some consecutive supersteps."""
 
     tasks: Tasks = field(default_factory=dict)
     steps: int = 0
-    question: Question | None = None  # that must be answered before the run can go on
+    question: Question | None = None  # of a conditional loop, to be answered before the run goes on
 
-
-def slot_of(allocation: Allocation) -> tiles.Slot:
-    return tiles.Slot(allocation.number, allocation.first, allocation.last + allocation.kept)
+    @property
+    def is_complete(self) -> bool:
+        is_full = len(self.tasks) >= WINDOW_TASKS or self.steps == WINDOW_STEPS
+        return is_full or self.question is not None
 
 
 class TaskBuilder:
-    """Makes the tasks of one run, whose keys no other run shares."""
+    """Makes the tasks of one run, whose keys no other run shares.
+
+    It follows the run: `memories` has the latest memory of each group of tiles, as a reference to
+    the task that makes it. Between windows, the runner replaces those with its own handles.
+    """
 
     def __init__(self, schedule: Schedule, tiles_per_task: int, alone: int | None = None) -> None:
         self.schedule = schedule
         self.grouping = Grouping(schedule.target.total_tiles, tiles_per_task, alone)
-        self.first_tile: list[int] = self.grouping.edges[:-1].tolist()
-        self.answers: list[bool] = []  # of the conditional loops so far
-        self._shares: dict[Any, Shares] = {}
-        self._uses_left: Counter[Any] = Counter()
+        self.first_tile: list[int] = self.grouping.edges[:-1].tolist()  # of each task
+        self.answers: list[bool] = []  # to the conditional loops' questions so far
+        self._splits = _SplitCache(schedule, self.grouping)
         self.restart()
 
     def restart(self) -> None:
+        """Forget the memories, and take new keys, so that Dask reuses nothing from before."""
         self._token = uuid.uuid4().hex
-        # The latest memory of each run of tiles. A scheduler may replace them between windows.
         self.memories: list[Any] = []
 
     def name(self, words: str) -> str:
@@ -66,13 +74,14 @@ class TaskBuilder:
     def key(self, words: str, number: int, task: int) -> Key:
         return self.name(words), number, self.first_tile[task]
 
-    def windows(self, start: int = 0, until: tuple[int, int] | None = None) -> Iterator[Window]:
-        """The tasks of the supersteps after the first `start`, a bounded window at a time.
+    def windows(self, skip: int = 0, until: tuple[int, int] | None = None) -> Iterator[Window]:
+        """The tasks of all but the first `skip` supersteps of the run, a window at a time.
 
-        `until` is a step and an iteration of it, before which to stop.
+        `until` is a step and an iteration of it, before which to stop. The caller must add the
+        answer to a window's question to `answers` before it asks for the next window.
         """
-        self._count_uses()
-        iterations: Counter[int] = Counter()
+        self._splits.expect_whole_run()
+        iterations: Counter[int] = Counter()  # by step
         window, number = Window(), 0
         for event in self.schedule.order.course(self.answers):
             if isinstance(event, Question):
@@ -81,67 +90,89 @@ class TaskBuilder:
                 break
             else:
                 number += 1
-                if number > start:
+                if number > skip:
                     window.tasks |= self.superstep(event, number, iterations[event])
                     window.steps += 1
                 iterations[event] += 1
-            if window.question or len(window.tasks) >= WINDOW_TASKS or window.steps == WINDOW_STEPS:
+            if window.is_complete:
                 yield window
                 window = Window()
         if window.steps:
             yield window
 
     def superstep(self, index: int, number: int, iteration: int) -> Tasks:
-        """The tasks of one iteration of a step, which is the run's superstep `number`."""
-        step, shares = self.schedule.steps[index], self._shares_of(index)
-        slots = {key: slot_of(step.allocations[key]) for key in shares.buffers}
-        turn = tiles.Turn(index, step.name, iteration, slots)
-        sends = {
-            k: Task(
-                self.key(f"send-{step.name}", number, k), tiles.send, cuts, turn, self.memories[k]
-            )
-            for k, cuts in shares.sends.items()
-        }
-        tasks = {send.key: send for send in sends.values()}
+        """The tasks of one iteration of the step `index`, which is the run's superstep `number`."""
+        step = self.schedule.steps[index]
+        split = self._splits.use(step)
+        memory_keys = {key: MemoryKey.of(step.allocations[key]) for key in split.buffer_keys}
+        turn = StepTurn(index, step.name, iteration, memory_keys)
 
-        def advance(k: int, function: Any, *arguments: Any) -> None:
-            key = self.key(f"tile-{step.name}", number, k)
-            tasks[key], self.memories[k] = Task(key, function, *arguments), TaskRef(key)
+        sends = self._send_tasks(split, turn, number)
+        updates = self._work_tasks(split, turn, number, sends)
+        if split.stream_packings:
+            updates |= self._stream_tasks(split, turn, number, batch_of(step.batches, iteration))
+        for task, update in updates.items():
+            self.memories[task] = TaskRef(update.key)
+        return {each.key: each for each in (*sends.values(), *updates.values())}
 
-        for k, work in shares.work.items():
-            messages = [sends[sender].ref() for sender in shares.senders.get(k, ())]
-            advance(k, tiles.superstep, work, turn, self.memories[k], *messages)
-        if shares.streamed:
-            batch = np.ravel(batch_of(step.batches, iteration))
-            for k, cut in shares.streamed:
-                part = np.asarray(tiles.part_from(cut, batch), cut.destination.dtype)
-                advance(k, tiles.fill, self.memories[k], (slots[cut.source],), part)
-        return tasks
+    def _send_tasks(self, split: SplitSuperstep, turn: StepTurn, number: int) -> dict[int, Task]:
+        sends = {}
+        for task, parcels in split.parcels.items():
+            key = self.key(f"send-{turn.name}", number, task)
+            sends[task] = Task(key, tiles.send, parcels, turn, self.memories[task])
+        return sends
+
+    def _work_tasks(
+        self, split: SplitSuperstep, turn: StepTurn, number: int, sends: dict[int, Task]
+    ) -> dict[int, Task]:
+        updates = {}
+        for task, work in split.work.items():
+            key = self.key(f"tile-{turn.name}", number, task)
+            messages = [sends[sender].ref() for sender in split.senders.get(task, ())]
+            updates[task] = Task(key, tiles.superstep, work, turn, self.memories[task], *messages)
+        return updates
+
+    def _stream_tasks(
+        self, split: SplitSuperstep, turn: StepTurn, number: int, batch: np.ndarray
+    ) -> dict[int, Task]:
+        """A step that streams does nothing else. The batch is cut up here, for each task to add."""
+        assert split.streamed is not None
+        filled, flat, updates = (turn.memory_keys[split.streamed.key],), np.ravel(batch), {}
+        for task, packing in split.stream_packings:
+            key = self.key(f"tile-{turn.name}", number, task)
+            part = np.asarray(tiles.cut_part(packing, flat), packing.dtype)
+            updates[task] = Task(key, tiles.fill, self.memories[task], filled, part)
+        return updates
 
     def flag_reader(self, condition: Condition) -> Task:
         """The task that reads a conditional loop's flag from the latest memory of its tile."""
-        allocation, k = (
-            self.schedule.allocations[condition.allocation],
-            self.grouping.task[condition.tile],
-        )
-        first_address = self.grouping.bounds(allocation.on_machine(self.schedule.target))[k]
-        key, address = self.key("flag", len(self.answers), k), condition.address - first_address
-        return Task(key, tiles.is_set, slot_of(allocation), address, self.memories[k])
+        allocation = self.schedule.allocations[condition.allocation]
+        task = self.grouping.task_of[condition.tile]
+        part_start = self.grouping.bounds(allocation.on_machine(self.schedule.target))[task]
+        key, address = self.key("flag", len(self.answers), task), condition.address - part_start
+        return Task(key, tiles.is_set, MemoryKey.of(allocation), address, self.memories[task])
 
-    def _count_uses(self) -> None:
+
+class _SplitCache:
+    """Keeps each split superstep for as long as the run may need it again, since they are large."""
+
+    def __init__(self, schedule: Schedule, grouping: Grouping) -> None:
+        self._schedule, self._grouping = schedule, grouping
+        self._splits: dict[tuple[Superstep, Site], SplitSuperstep] = {}
+        self._uses_left: Counter[tuple[Superstep, Site]] = Counter()
+
+    def expect_whole_run(self) -> None:
         self._uses_left.clear()
-        for step, count in zip(self.schedule.steps, self.schedule.counts.tolist(), strict=True):
+        for step, count in zip(self._schedule.steps, self._schedule.counts.tolist(), strict=True):
             self._uses_left[step.superstep, step.site] += count
 
-    def _shares_of(self, index: int) -> Shares:
-        """A superstep cut among the tasks, which is kept for as long as it may be needed again."""
-        step = self.schedule.steps[index]
+    def use(self, step: Step) -> SplitSuperstep:
         key = step.superstep, step.site
-        if key not in self._shares:
-            expanded = on_machine(step.superstep, step.site, self.schedule.target)
-            self._shares[key] = Shares(expanded, self.grouping)
+        if key not in self._splits:
+            expanded = on_machine(step.superstep, step.site, self._schedule.target)
+            self._splits[key] = SplitSuperstep(expanded, self._grouping)
         self._uses_left[key] -= 1
-        return self._shares[key] if self._uses_left[key] > 0 else self._shares.pop(key)
+        return self._splits[key] if self._uses_left[key] > 0 else self._splits.pop(key)
 
 
 @lru_cache
@@ -151,9 +182,9 @@ def task_name(words: str, token: str) -> str:
 
 
 def keys_of(memories: Sequence[Any], tasks: Tasks) -> dict[int, Any]:
-    """The memories that these tasks compute, by their place in the list."""
+    """The keys of the memories that these tasks compute, by their places in the list."""
     return {
-        k: memory.key
-        for k, memory in enumerate(memories)
+        place: memory.key
+        for place, memory in enumerate(memories)
         if isinstance(memory, TaskRef) and memory.key in tasks
     }

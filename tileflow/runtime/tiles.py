@@ -1,197 +1,213 @@
-"""What a Dask task does for its tiles. Every function is pure: it copies whatever it writes."""
+"""What a Dask task does for its tiles. Every function is pure: it copies whatever it writes.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+`task_data` defines the words and the types that are used here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tileflow.columns import starts
 from tileflow.errors import CodeletError
 from tileflow.graph.codelets import Codelet, Cost, Field, Vertices, failure, frozen
+from tileflow.numerics import WORKERS
 from tileflow.plan.supersteps import Measured
-from tileflow.runtime.moves import copy, indices, pack, shift
-from tileflow.targets import Target
+from tileflow.runtime import strided_copy
+from tileflow.runtime.task_data import (
+    BufferPart,
+    MemoryKey,
+    Message,
+    Observations,
+    Packing,
+    Parcel,
+    Receipt,
+    StepTurn,
+    TaskCall,
+    TaskMemory,
+    TaskOperand,
+    TaskWork,
+)
 
-OWN = -1  # in place of a message's number: the task's own memory
-GENERATED_AT_ONCE = 2**16
-
-
-class Slot(NamedTuple):
-    """The key of one of the program's allocations in a task's memory."""
-
-    allocation: int
-    first: int  # it is kept after the steps from this one up to `stop`
-    stop: int
-
-
-@dataclass(frozen=True)
-class Turn:
-    """What tells one run of a superstep from the others that share its `Work`."""
-
-    step: int
-    name: str
-    iteration: int
-    slots: Mapping[int, Slot]  # for each buffer that the superstep uses, by its key
-
-
-@dataclass(frozen=True)
-class Memory:
-    """The state of a run of neighbouring tiles."""
-
-    arrays: Mapping[Slot, np.ndarray]  # by allocation: these tiles' parts of it, back to back
-    workers: np.ndarray  # [tiles * 6]
-    flags: Mapping[int, np.ndarray]  # by superstep, if any were raised there: [tiles]
-    measured: Mapping[tuple[int, int], tuple[Measured, ...]]  # by superstep and call
-
-    def __sizeof__(self) -> int:
-        return self.workers.nbytes + sum(array.nbytes for array in self.arrays.values())
-
-
-class Part(NamedTuple):
-    """A task's part of a buffer."""
-
-    key: int
-    dtype: np.dtype
-    size: int
-
-
-class Cut(NamedTuple):
-    """Boxes to copy from an array into a part."""
-
-    source: int  # a buffer's key, or a transfer's number within a message
-    destination: Part
-    moves: np.ndarray
-    message: int = OWN
-
-
-class Bound(NamedTuple):
-    """A tensor field, but for its data."""
-
-    part: Part
-    written: bool
-    offset: np.ndarray
-    shape: np.ndarray
-    first: np.ndarray
-
-
-class Launch(NamedTuple):
-    call: int
-    codelet: Codelet
-    tile: np.ndarray
-    worker: np.ndarray
-    fields: dict[str, Any]
-
-
-@dataclass
-class Work:
-    """One task's share of a superstep."""
-
-    target: Target
-    receives: list[Cut] = field(default_factory=list)
-    launches: list[Launch] = field(default_factory=list)
+GENERATED_AT_ONCE = 2**16  # elements, since the index of each takes 8 bytes
 
 
 def load(
-    cuts: Mapping[Slot, Cut], values: Mapping[Slot, np.ndarray], workers: np.ndarray
-) -> Memory:
-    """Cut these tiles' parts out of the flattened inputs."""
-    arrays = {slot: part_from(cut, values[slot]) for slot, cut in cuts.items()}
-    return Memory(arrays, workers, {}, {})
+    packings: Mapping[MemoryKey, Packing],
+    inputs: Mapping[MemoryKey, np.ndarray],
+    workers: np.ndarray,
+) -> TaskMemory:
+    """A task's first memory, with its parts of the flattened inputs."""
+    parts = {key: cut_part(packing, inputs[key]) for key, packing in packings.items()}
+    return TaskMemory(parts, workers, Observations({}, {}))
 
 
-def part_from(cut: Cut, flat: np.ndarray) -> np.ndarray:
-    """A task's part of a flattened array. A part that is one run is not copied."""
-    start = shift(cut.moves)
-    return _cut(cut, flat) if start is None else flat[start:][: cut.destination.size]
+def cut_part(packing: Packing, flat: np.ndarray) -> np.ndarray:
+    """A task's part of a flattened array. A part that is one stretch of it is not copied."""
+    start = strided_copy.constant_shift(packing.table)
+    return _pack(packing, flat) if start is None else flat[start:][: packing.size]
 
 
-def send(cuts: list[Cut], turn: Turn, memory: Memory) -> dict[int, np.ndarray]:
-    """The message that these tiles put on the exchange: each piece once, whoever listens."""
-    return {cut.destination.key: _cut(cut, memory.arrays[turn.slots[cut.source]]) for cut in cuts}
-
-
-def _cut(cut: Cut, source: np.ndarray) -> np.ndarray:
-    return pack(source, cut.moves, cut.destination.size, cut.destination.dtype)
-
-
-def generate(cut: Cut, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """These tiles' part of a generated input, a few homes at a time, since indices are large."""
-    part = np.empty(cut.destination.size, cut.destination.dtype)
-    bounds = starts(cut.moves[:, 2::3].prod(axis=1))
-    edges = np.unique(bounds[:-1] // GENERATED_AT_ONCE, return_index=True)[1]
-    for first, stop in pairwise([*edges, len(cut.moves)]):
-        table, begin, end = cut.moves[first:stop].copy(), bounds[first], bounds[stop]
-        table[:, 1] -= begin
-        part[begin:end] = function(indices(table, end - begin))
+def generate(packing: Packing, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """A task's part of a generated input, made a few boxes at a time."""
+    part = np.empty(packing.size, packing.dtype)
+    bounds = starts(strided_copy.box_sizes(packing.table))
+    _, first_boxes = np.unique(bounds[:-1] // GENERATED_AT_ONCE, return_index=True)
+    for first, stop in pairwise([*first_boxes, len(packing.table)]):
+        table, begin, end = packing.table[first:stop].copy(), bounds[first], bounds[stop]
+        table[:, strided_copy.WRITE_OFFSET] -= begin
+        part[begin:end] = function(strided_copy.indices(table, end - begin))
     return part
 
 
-def fill(memory: Memory, keys: tuple[Slot, ...], *parts: np.ndarray) -> Memory:
-    return replace(memory, arrays={**memory.arrays, **dict(zip(keys, parts, strict=True))})
+def fill(memory: TaskMemory, keys: tuple[MemoryKey, ...], *parts: np.ndarray) -> TaskMemory:
+    """The memory with these parts added or replaced."""
+    return replace(memory, parts={**memory.parts, **dict(zip(keys, parts, strict=True))})
 
 
-def part_of(slot: Slot, memory: Memory) -> np.ndarray:
-    return memory.arrays[slot]
+def part_of(key: MemoryKey, memory: TaskMemory) -> np.ndarray:
+    return memory.parts[key]
 
 
-def is_set(slot: Slot, address: int, memory: Memory) -> bool:
+def observations_of(memory: TaskMemory) -> Observations:
+    return memory.observations
+
+
+def is_set(key: MemoryKey, address: int, memory: TaskMemory) -> bool:
     """Whether one element is other than zero."""
-    return bool(memory.arrays[slot][address])
+    return bool(memory.parts[key][address])
 
 
-def superstep(
-    work: Work, turn: Turn, memory: Memory, *messages: Mapping[int, np.ndarray]
-) -> Memory:
-    """Take in the messages and run the vertices."""
-    own = {key: memory.arrays[slot] for key, slot in turn.slots.items() if slot in memory.arrays}
-    arrays, mine, iteration = dict(own), set(), turn.iteration
+def send(parcels: Sequence[Parcel], turn: StepTurn, memory: TaskMemory) -> Message:
+    """The message that a task's tiles put on the exchange."""
+    return {
+        parcel.transfer: _pack(parcel.packing, memory.parts[turn.memory_keys[parcel.buffer]])
+        for parcel in parcels
+    }
 
-    def writable(part: Part) -> np.ndarray:
-        if part.key not in mine:
-            old = arrays.get(part.key)
-            arrays[part.key] = np.zeros(part.size, part.dtype) if old is None else old.copy()
-            mine.add(part.key)
-        return arrays[part.key]
 
-    for source, part, moves, message in work.receives:
-        arrived = own if message == OWN else messages[message]
-        copy(arrived[source], writable(part), moves)
+def _pack(packing: Packing, source: np.ndarray) -> np.ndarray:
+    return strided_copy.pack(source, packing.table, packing.size, packing.dtype)
 
-    before, workers, flags = dict(arrays), memory.workers, memory.flags
-    measured = dict(memory.measured)
 
-    def bind(value: Any) -> Any:
-        if not isinstance(value, Bound):
-            return frozen(value)
-        part, written, *layout = value
-        data = writable(part) if written else frozen(before.get(part.key, np.empty(0, part.dtype)))
-        return Field(data, *map(frozen, layout))
+def superstep(work: TaskWork, turn: StepTurn, memory: TaskMemory, *messages: Message) -> TaskMemory:
+    """Take in the messages, run the vertices, and drop the parts that no later step needs."""
+    buffers = _CopyOnWrite(memory, turn)
+    _receive(work.receipts, messages, buffers)
 
-    if work.launches:
+    workers, observations = memory.workers, memory.observations
+    if work.calls:
         workers = workers.copy()
         workers["flags"] = 0
-        for call, codelet, tile, worker, fields in work.launches:
-            fields = {name: bind(value) for name, value in fields.items()}
-            tile, worker = frozen(tile), frozen(worker)
-            vertices = Vertices(work.target, tile, fields, workers, worker, turn.name, iteration)
-            try:
-                cost = codelet.compute(vertices)
-            except CodeletError:
-                raise
-            except Exception as error:
-                raise failure(error, codelet.name, vertices) from error
-            history = measured.get((turn.step, call), ())
-            if isinstance(cost, Cost) and not (history and _are_alike(history[-1].cost, cost)):
-                change = Measured(iteration, call, (int(tile[0]), int(tile[-1])), cost)
-                measured[turn.step, call] = *history, change
-        if workers["flags"].any():
-            raised = np.bitwise_or.reduce(workers["flags"].reshape(-1, work.target.workers), axis=1)
-            flags = {**flags, turn.step: raised | flags.get(turn.step, 0)}
-    held = {**memory.arrays, **{turn.slots[key]: array for key, array in arrays.items()}}
-    live = {slot: array for slot, array in held.items() if slot.first <= turn.step < slot.stop}
-    return Memory(live, workers, flags, measured)
+        costs = _run_calls(work, turn, buffers, workers)
+        observations = Observations(
+            flags=_with_raised_flags(observations.flags, turn.step, workers),
+            measured=_with_changed_costs(observations.measured, turn, work.calls, costs),
+        )
+
+    changed = {turn.memory_keys[buffer]: part for buffer, part in buffers.current.items()}
+    parts = {**memory.parts, **changed}
+    live = {key: part for key, part in parts.items() if key.outlives(turn.step)}
+    return TaskMemory(live, workers, observations)
+
+
+class _CopyOnWrite:
+    """A task's parts of a superstep's buffers, by key. The memory that they came from is safe."""
+
+    def __init__(self, memory: TaskMemory, turn: StepTurn) -> None:
+        keys = turn.memory_keys.items()
+        self.original = {buffer: memory.parts[key] for buffer, key in keys if key in memory.parts}
+        self.current = dict(self.original)
+        self._copied: set[int] = set()
+
+    def writable(self, part: BufferPart) -> np.ndarray:
+        """The superstep's own copy of a part. One that the task did not have starts as zeros."""
+        if part.buffer not in self._copied:
+            original = self.original.get(part.buffer)
+            copied = np.zeros(part.size, part.dtype) if original is None else original.copy()
+            self.current[part.buffer] = copied
+            self._copied.add(part.buffer)
+        return self.current[part.buffer]
+
+
+def _receive(
+    receipts: Sequence[Receipt], messages: Sequence[Message], buffers: _CopyOnWrite
+) -> None:
+    """The exchange. All of it reads the values from before the superstep."""
+    for receipt in receipts:
+        arrived = buffers.original if receipt.message is None else messages[receipt.message]
+        destination = buffers.writable(receipt.destination)
+        strided_copy.copy(arrived[receipt.source], destination, receipt.table)
+
+
+def _run_calls(
+    work: TaskWork, turn: StepTurn, buffers: _CopyOnWrite, workers: np.ndarray
+) -> list[Cost | None]:
+    """The compute phase. It returns the cost of each call whose codelet measured one."""
+    after_exchange, costs = dict(buffers.current), []
+    for call in work.calls:
+        fields = {name: _bind(each, after_exchange, buffers) for name, each in call.fields.items()}
+        vertices = Vertices(
+            target=work.target,
+            tile=frozen(call.tile),
+            fields=fields,
+            workers=workers,
+            worker=frozen(call.worker),
+            step=turn.name,
+            iteration=turn.iteration,
+        )
+        costs.append(_compute(call.codelet, vertices))
+    return costs
+
+
+def _bind(field: Any, readable: Mapping[int, np.ndarray], buffers: _CopyOnWrite) -> Any:
+    """A field as its codelet gets it. Only the data of a written tensor can be changed."""
+    if not isinstance(field, TaskOperand):
+        return frozen(field)
+    if field.is_written:
+        data = buffers.writable(field.part)
+    else:
+        data = frozen(readable.get(field.part.buffer, np.empty(0, field.part.dtype)))
+    return Field(data, frozen(field.offset), frozen(field.shape), frozen(field.first))
+
+
+def _compute(codelet: Codelet, vertices: Vertices) -> Cost | None:
+    """Call a codelet. An error in it is given the step and the tiles where it happened."""
+    try:
+        return codelet.compute(vertices)
+    except CodeletError:
+        raise
+    except Exception as error:
+        raise failure(error, codelet.name, vertices) from error
+
+
+def _with_raised_flags(
+    flags: Mapping[int, np.ndarray], step: int, workers: np.ndarray
+) -> Mapping[int, np.ndarray]:
+    """Add the exceptions that the workers have raised to those of the step's earlier turns."""
+    if not workers["flags"].any():
+        return flags
+    by_tile = np.bitwise_or.reduce(workers["flags"].reshape(-1, WORKERS), axis=1)
+    return {**flags, step: by_tile | flags.get(step, 0)}
+
+
+def _with_changed_costs(
+    measured: Mapping[tuple[int, int], tuple[Measured, ...]],
+    turn: StepTurn,
+    calls: Sequence[TaskCall],
+    costs: Sequence[Cost | None],
+) -> Mapping[tuple[int, int], tuple[Measured, ...]]:
+    """Add each measured cost that differs from the call's last, so that long loops store little."""
+    for call, cost in zip(calls, costs, strict=True):
+        history = measured.get((turn.step, call.number), ())
+        if not isinstance(cost, Cost) or (history and _are_alike(history[-1].cost, cost)):
+            continue
+        tiles = int(call.tile[0]), int(call.tile[-1])
+        change = Measured(turn.iteration, call.number, tiles, cost)
+        measured = {**measured, (turn.step, call.number): (*history, change)}
+    return measured
 
 
 def _are_alike(a: Cost, b: Cost) -> bool:
