@@ -20,8 +20,8 @@ from tileflow.plan.schedules import Schedule
 from tileflow.plan.totals import Findings
 from tileflow.progress import Progress, reporting
 from tileflow.results.diagnoses import diagnosis
-from tileflow.results.profiles import profile, step_names, with_exceptions
-from tileflow.results.summaries import facts, summary
+from tileflow.results.profiles import profile, with_exceptions
+from tileflow.results.summaries import facts, longest_steps, summary
 from tileflow.results.trees import blank_outputs, run_tree
 from tileflow.runtime.forecasts import Forecast, check_limits, forecast
 from tileflow.runtime.runs import execute, isolate, whole_run
@@ -30,7 +30,6 @@ from tileflow.runtime.tasks import TaskBuilder
 
 MAX_INSPECTED_STEPS = 10_000
 MAX_DRAWN_TASKS = 1000
-MAX_SHOWN_STEPS = 12
 
 
 class Graph(CompiledProgram):
@@ -66,18 +65,7 @@ class Plan:
     def _repr_html_(self) -> str:
         title, rows = facts(self._tree(self.profile, {}, 0))
         notes = [diagnosis(self.profile), *self._outlook().splitlines()]
-        steps = self.profile.cycles.values[:, 0].sum(axis=1)
-        names, memory = step_names(self.profile), self.profile.tile_bytes.values.max(axis=1)
-        longest = [
-            (
-                names[k],
-                f"{steps[k]:,.0f} cycles".replace("nan", "unknown"),
-                f"{memory[k] / 1024:,.1f} KiB on the fullest tile",
-            )
-            for k in np.sort(np.argsort(-steps, kind="stable")[:MAX_SHOWN_STEPS])
-        ]
-        heading = "Steps" if len(steps) == len(longest) else f"The longest of {len(steps):,} steps"
-        return table(f"Plan: {title}", rows, notes) + table(heading, longest)
+        return table(f"Plan: {title}", rows, notes) + table(*longest_steps(self.profile))
 
     def _outlook(self) -> str:
         if not self.fits:

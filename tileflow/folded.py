@@ -112,9 +112,9 @@ class Lifetimes:
         """The peaks [tensor]."""
         return self.value * (self.first < np.minimum(self.stop, self.steps))
 
-    def sum_over_tensors(self) -> np.ndarray:
-        """The totals [step]."""
-        change, peaks = np.zeros(self.steps + 1, self.dtype), self.max_over_steps()
-        np.add.at(change, self.first.clip(0, self.steps), peaks)
-        np.subtract.at(change, self.stop.clip(0, self.steps), peaks)
+    def sum_over(self, tensors: np.ndarray) -> np.ndarray:
+        """The totals [step] of these tensors."""
+        change, peaks = np.zeros(self.steps + 1, self.dtype), self.max_over_steps()[tensors]
+        np.add.at(change, self.first[tensors].clip(0, self.steps), peaks)
+        np.subtract.at(change, self.stop[tensors].clip(0, self.steps), peaks)
         return change.cumsum()[:-1]

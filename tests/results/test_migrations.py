@@ -104,6 +104,15 @@ def test_a_run_opens_whole(stored, name):
         assert run["profile/count"].max() == 3
 
 
+def test_a_run_of_schema_1_has_no_scopes_and_one_clock(stored):
+    with xr.open_dataset(path := stored("planned")) as original:
+        if original.attrs["schema_version"] > 1:
+            pytest.skip("it has its own")
+    profile = tfl.load(path)["profile"].to_dataset()
+    assert {*profile.scope.values, *profile.operation.values} == {""}
+    assert profile.attrs["tiles_per_clock"] == 4
+
+
 def test_a_finished_sweep_opens_whole(stored):
     sweep = tfl.load(path := stored("measured"))
     with xr.open_dataset(path) as original:

@@ -3,59 +3,103 @@
 import numpy as np
 import xarray as xr
 
-from tileflow.results.profiles import unknown_cycles
+from tileflow.results.profiles import folded, unknown_cycles
+from tileflow.results.timing import (
+    COMPUTE,
+    EXCHANGE,
+    SYNC,
+    ChipTimes,
+    chip_times,
+    link_cycles_by_chip,
+)
 
 
 def diagnosis(profile: xr.Dataset) -> str:
     """A sentence or two each on what bounds the run, the slowest tile and the fullest."""
-    times = unknown_cycles(profile) or f"{_bound(profile)} {_slowest(profile)}"
-    return f"{times} {_fullest(profile)}"
+    if words := unknown_cycles(profile):
+        return f"{words} {_fullest(profile)}"
+    times = chip_times(profile)
+    return f"{_bound(profile, times)} {_slowest(times)} {_fullest(profile)}"
 
 
-def _bound(profile: xr.Dataset) -> str:
-    """A step lasts for its sync, its longest exchange and its longest compute."""
-    longest, links = profile.cycles.max("tile").values.T, profile.link_cycles.values
+def _bound(profile: xr.Dataset, times: ChipTimes) -> str:
+    """What the busiest chip spends most time on. Chips overlap, so their times cannot be added."""
+    chip = int(times.length.sum(axis=0).argmax())
+    longest, links = times.longest[:, chip], link_cycles_by_chip(profile)[:, chip]
     causes = {
-        "Sync": longest[0],
-        "Exchange on the chip": longest[1] - links,
+        "Sync": longest[:, SYNC],
+        "Exchange on the chip": longest[:, EXCHANGE] - links,
         "Exchange between chips": links,
-        "Compute": longest[2],
+        "Compute": longest[:, COMPUTE],
     }
-    name, cycles = max(causes.items(), key=lambda cause: cause[1].sum())
-    by_name = np.bincount(kind := np.unique(profile.step_name, return_inverse=True)[1], cycles)
-    step = profile.isel(step=np.where(kind == by_name.argmax(), cycles, -1).argmax())
-    total, most = max(int(profile.total_cycles), 1), by_name.max()
-    text = f"{name} bounds this run, with {cycles.sum() / total:.0%} of its cycles"
-    text += f", {most / total:.0%} in" if most < cycles.sum() else ", in"
-    text += f" '{step.step_name.item()}'."
-    if name == "Compute":
-        busy, workers = int(step.busy_workers.sum()), step.slots.size
-        if 0 < busy < workers:
-            text += f" There {busy:,} of {workers:,} workers have work."
-    if name == "Exchange on the chip":
-        tile = step.isel(tile=step.cycles.sel(phase="exchange").values.argmax())
-        way = "sent" if tile.bytes_sent > tile.bytes_received else "received"
-        nbytes, count = (int(tile[f"{x}_{way}"] // tile["count"]) for x in ("bytes", "messages"))
-        text += f" There tile {int(tile.tile)} has {way} {nbytes:,} bytes in {count:,} messages."
+    cause, cycles = max(causes.items(), key=lambda cause: cause[1].sum())
+    total, idle = max(int(profile.total_cycles), 1), times.idle[:, chip].sum()
+    if idle > cycles.sum():
+        return (
+            f"Waiting for other chips bounds this run: even the busiest, IPU {chip}, waits for "
+            f"{idle / total:.0%} of its cycles."
+        )
+
+    step, where = _where_spent(profile, cycles, total)
+    text = f"{cause} bounds this run, with {cycles.sum() / total:.0%} of its cycles, {where}."
+    if cause == "Compute":
+        text += _workers_at_work(profile, times, step)
+    if cause == "Exchange on the chip":
+        text += _longest_exchange(profile, times, step, chip)
     return text
 
 
-def _slowest(profile: xr.Dataset) -> str:
-    busy = profile.cycles.sel(phase=["exchange", "compute"]).sum(["step", "phase"])
+def _where_spent(profile: xr.Dataset, cycles: np.ndarray, total: int) -> tuple[int, str]:
+    """The step with most of some cycles [step], and words for it. Equal names count as one."""
+    names, kind = np.unique(profile.step_name, return_inverse=True)
+    by_name = np.bincount(kind, cycles)
+    step = int(np.where(kind == by_name.argmax(), cycles, -1).argmax())
+    name, most = names[kind[step]], by_name.max()
+    if most >= cycles.sum():
+        return step, f"in '{name}'"
+    if most < 0.01 * total:
+        return step, f"spread over {np.count_nonzero(cycles):,} steps such as '{name}'"
+    return step, f"{most / total:.0%} in '{name}'"
+
+
+def _workers_at_work(profile: xr.Dataset, times: ChipTimes, step: int) -> str:
+    chips = np.count_nonzero(times.length[step])
+    busy = int(folded(profile, "busy_workers").in_step(step).sum())
+    workers = chips * times.tiles_on_chip * profile.sizes.get("worker", 1)
+    at_work = f"{busy:,} of {workers:,} workers have work"
+    if chips < times.chips:
+        return f" That step runs on {chips} of {times.chips} chips, where {at_work}."
+    return f" There {at_work}." if 0 < busy < workers else ""
+
+
+def _longest_exchange(profile: xr.Dataset, times: ChipTimes, step: int, chip: int) -> str:
+    exchange = times.cycles.in_step(step)[:, EXCHANGE].reshape(times.chips, -1)
+    tile = chip * times.tiles_on_chip + int(exchange[chip].argmax())
+
+    def in_one_run(name: str) -> int:
+        return int(folded(profile, name).in_step(step)[tile] // profile["count"].values[step])
+
+    way = "sent" if in_one_run("bytes_sent") > in_one_run("bytes_received") else "received"
+    nbytes, messages = in_one_run(f"bytes_{way}"), in_one_run(f"messages_{way}")
+    return f" There tile {tile} has {way} {nbytes:,} bytes in {messages:,} messages."
+
+
+def _slowest(times: ChipTimes) -> str:
+    busy = times.cycles.sum_over_steps()[:, [EXCHANGE, COMPUTE]].sum(axis=1)
     if busy.min() == busy.max():
         return f"Every tile is busy for {int(busy.max()):,} cycles."
     return (
-        f"Tile {int(busy.idxmax())} is the slowest, busy for {int(busy.max()):,} cycles, or "
+        f"Tile {busy.argmax()} is the slowest, busy for {int(busy.max()):,} cycles, or "
         f"{busy.max() / busy.mean():.2f} times the mean."
     )
 
 
 def _fullest(profile: xr.Dataset) -> str:
-    step, tile = np.unravel_index(profile.tile_bytes.values.argmax(), profile.tile_bytes.shape)
+    step, tile = folded(profile, "tile_bytes").argmax()
     held, capacity = profile.memory_bytes[tile], profile.attrs["tile_memory"]
     verdict = " It does not fit." if held.sum() > capacity else ""
     return (
-        f"Tile {int(held.tile)} is the fullest, at {int(held.sum()) / capacity:.0%} in "
+        f"Tile {tile} is the fullest, at {int(held.sum()) / capacity:.0%} in "
         f"'{profile.step_name[step].item()}', and {held.max() / held.sum():.0%} of that is "
         f"{held.idxmax().item()}.{verdict}"
     )

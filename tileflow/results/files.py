@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,7 +16,7 @@ import xarray as xr
 
 from tileflow.arrays import NETCDF_LOCK, check_zarr
 from tileflow.errors import TileflowError, cause, reading
-from tileflow.results import migrations, points
+from tileflow.results import folded_files, migrations, points
 from tileflow.results.journals import read_journal
 from tileflow.results.trees import lacking, widen_for_netcdf
 
@@ -32,13 +33,15 @@ def save(result: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None
     """
     path = Path(path)
     tree = xr.DataTree(result) if isinstance(result, xr.Dataset) else result
+    is_run = "profile" in tree.children
     with _beside(path) as folder:
         new, old = folder / "new", folder / "old"
+        tree = tree.map_over_datasets(partial(folded_files.for_storage, is_in_a_run=is_run))
         tree = _escaped(tree.map_over_datasets(xr.Dataset.drop_encoding))
         if _engine(path) == "zarr":
             _write_zarr(tree, new)
         else:
-            computed = widen_for_netcdf(tree.compute())
+            computed = widen_for_netcdf(tree.map_over_datasets(_computed))
             with NETCDF_LOCK:
                 computed.to_netcdf(new, engine="netcdf4")
         path = path.resolve()
@@ -49,6 +52,11 @@ def save(result: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None
         finally:
             if old.exists() and not path.exists():
                 old.rename(path)
+
+
+def _computed(group: xr.Dataset) -> xr.Dataset:
+    """Fetch Dask arrays. A profile has none by now, and expands one variable at a time."""
+    return group.compute() if any(x.chunks for x in group.variables.values()) else group
 
 
 def _write_zarr(tree: xr.DataTree, store: Path) -> None:
@@ -113,7 +121,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _read(path: Path) -> xr.DataTree:
-    """A result just as it was stored."""
+    """A result just as it was given to `save`."""
     engine = _engine(path)
     with reading(path):
         path.stat()
@@ -124,7 +132,7 @@ def _read(path: Path) -> xr.DataTree:
                     raise ValueError(f"its part {name} is missing")
         with _lock_for(path), xr.open_datatree(path, engine=engine) as stored:
             if {"schema_version", "tileflow_version"} <= stored.attrs.keys():
-                return _unescaped(stored.load())
+                return _unescaped(stored.load()).map_over_datasets(folded_files.from_storage)
     raise TileflowError(f"{path} is not a tileflow result")
 
 

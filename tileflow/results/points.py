@@ -11,7 +11,7 @@ import xxhash
 from tileflow.errors import OutOfTileMemory, TileflowError
 from tileflow.plan.totals import PHASES
 from tileflow.results.migrations import stamp
-from tileflow.results.profiles import unknown_cycles
+from tileflow.results.profiles import folded, unknown_cycles
 from tileflow.results.scaling import scaling, scaling_dims
 
 Record = dict[str, Any]  # of numbers and text, by variable
@@ -49,23 +49,24 @@ def success(run: xr.DataTree, measured: Mapping[str, float], parameters: Contain
             raise TileflowError(f"a sweep has its own {name!r}: give that measure another name")
         if "/" in name or not name:
             raise TileflowError(f"a measure needs a name without a slash, not {name!r}")
+    busy_workers = folded(profile, "busy_workers").max_over_steps()
     record = _size(profile) | {
         "status": DONE,
         "message": unknown_cycles(profile),
         "choices": run.attrs["choices"],
-        "cycles": profile.cycles.values.sum(axis=0).mean(axis=0).tolist(),
+        "cycles": folded(profile, "cycles").sum_over_steps().mean(axis=0).tolist(),
         **{name: profile[name].item() for name in ("total_cycles", "seconds", "flops")},
-        "busy_tiles": int((profile.busy_workers.max("step") > 0).sum()),
-        "busy_workers": int(profile.busy_workers.max("step").sum()),
-        "exchange_bytes": int(profile.bytes_received.sum()),
-        "interchip_bytes": int(profile.interchip_bytes_sent.sum()),
+        "busy_tiles": int(np.count_nonzero(busy_workers)),
+        "busy_workers": int(busy_workers.sum()),
+        "exchange_bytes": int(folded(profile, "bytes_received").sum_over_steps().sum()),
+        "interchip_bytes": int(folded(profile, "interchip_bytes_sent").sum_over_steps().sum()),
         **{str(name): float(value) for name, value in measured.items()},
     }
     if "overflowed" in profile:
         outputs = b"".join(array.values.tobytes() for array in run["outputs"].data_vars.values())
         record["output_digest"] = xxhash.xxh64_hexdigest(outputs)
-        record["overflowed_tiles"] = int(profile.overflowed.any("step").sum())
-        record["nan_tiles"] = int(profile.became_nan.any("step").sum())
+        record["overflowed_tiles"] = int(folded(profile, "overflowed").max_over_steps().sum())
+        record["nan_tiles"] = int(folded(profile, "became_nan").max_over_steps().sum())
     return record
 
 
@@ -81,7 +82,7 @@ def failure(error: Exception) -> Record:
 
 def _size(profile: xr.Dataset) -> Record:
     return {
-        "peak_tile_bytes": int(profile.tile_bytes.max()),
+        "peak_tile_bytes": int(folded(profile, "tile_bytes").by_chip(np.max).max()),
         "tile_memory": int(profile.attrs["tile_memory"]),
         "total_tiles": profile.sizes["tile"],
         "total_ipus": int(profile.ipu[-1]) + 1,

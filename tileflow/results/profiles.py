@@ -1,5 +1,6 @@
 """The schema of a profile."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,7 +43,6 @@ SCHEMA = {
     "host_bytes": ("", "bytes", "inputs and outputs"),
     "host_seconds": ("", "s", "host transfers, not part of seconds"),
 }
-SEGMENTS = ("sync", "exchange", "wait", "compute", "wait")  # of a tile's time in a step
 # Known only from values: where a half result was too large, and where one was NaN.
 EXCEPTIONS = {"overflowed": OVERFLOW, "became_nan": NAN}
 
@@ -85,19 +85,15 @@ def unknown_cycles(profile: xr.Dataset) -> str:
     return f"The cycles of '{names[0]}' are unknown {until}."
 
 
-def segments(profile: xr.Dataset) -> np.ndarray:
-    """The cycle [step, tile, 6] at which each of SEGMENTS begins, and the step ends."""
-    sync, exchange, compute, _ = np.moveaxis(profile.cycles.values, 2, 0)
-    end = profile.cycles.values[:, :1].sum(axis=2)
-    ready = sync + exchange.max(axis=1, keepdims=True)
-    edges = np.broadcast_arrays(0, sync, sync + exchange, ready, ready + compute, end)
-    return np.stack(edges, axis=2) + (end.cumsum(axis=0) - end)[:, :, None]
-
-
 def step_names(profile: xr.Dataset) -> list[str]:
-    """With its count, if it repeats."""
+    """Each step's name, with its count unless it runs just once."""
     steps = zip(profile.step_name.values, profile["count"].values, strict=True)
-    return [f"{name} (x {count:,})" if count > 1 else str(name) for name, count in steps]
+    return [str(name) if count == 1 else f"{name} (x {count:,})" for name, count in steps]
+
+
+def unnumbered(name: str) -> str:
+    """What the names of a repeated layer's parts have in common: `sum` for `sum_2` and `sum_3`."""
+    return re.sub(r"[_ ]\d+", "", name)
 
 
 def with_exceptions(profile: xr.Dataset, flags: Folded) -> xr.Dataset:

@@ -3,18 +3,25 @@
 import json
 import math
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from tileflow.errors import TileflowError, size_in_words
 from tileflow.results import points
 from tileflow.results.diagnoses import diagnosis
-from tileflow.results.profiles import profile_of
+from tileflow.results.profiles import folded, profile_of, step_names, unnumbered
+from tileflow.results.timing import chip_times, link_cycles_by_chip
 from tileflow.results.trees import lacking
 
-MOST_ROWS = 60
+MOST_ROWS = 60  # in the table of a sweep
+MOST_LINES = {"advice": 4, "planner": 10, "output": 8}  # so that a summary stays a screenful
+MOST_LISTED_STEPS = 12
+
+Row = tuple[str, str]  # a label and its text
 
 
 def summary(result: xr.DataTree | xr.Dataset) -> str:
@@ -66,54 +73,123 @@ def _sweep(sweep: xr.Dataset) -> str:
     return "\n".join([*lines, table, *notes])
 
 
-def facts(result: xr.DataTree) -> tuple[str, list[tuple[str, str]]]:
+def facts(result: xr.DataTree) -> tuple[str, list[Row]]:
     """A run's title, and the rows of its summary."""
-    profile = result["profile"].to_dataset()
-    target, parameters, choices = (
-        json.loads(result.attrs[name]) for name in ("target", "parameters", "choices")
+    profile = profile_of(result)
+    target, parameters, choices, advice = (
+        json.loads(result.attrs[name]) for name in ("target", "parameters", "choices", "advice")
     )
-    tiles = profile.sizes["tile"]
-    cycles, seconds = profile.total_cycles.item(), float(profile.seconds)
-    rate = float(profile.flops) / seconds if seconds else 0.0
-    peak = tiles * target["flops_per_cycle"] * target["clock"]
-    phases = profile.cycles.sum("step").mean("tile") / max(cycles, 1)
-    shares = ", ".join(f"{share.phase.item()} {share.item():.1%}" for share in phases)
-    memory = profile.memory_bytes.sum("category")
-    busy = profile.busy_workers.max("step")
-    fullest, capacity = int(memory.max()), target["tile_memory"]
+    rows = [
+        *_time_rows(profile, target),
+        *_tile_rows(profile, target),
+        *_link_rows(profile),
+        *_exception_rows(profile),
+        *_first_few("advice", advice, "the attribute 'advice'"),
+        *_first_few("planner", _planner_lines(choices), "the attribute 'choices'"),
+        *_first_few("output", _output_lines(result), "the group 'outputs'"),
+    ]
+    machine = f"{target['ipus']} x {target['name']}" if target["ipus"] > 1 else target["name"]
+    workload, tiles = parameters.get("workload", "program"), _counted(profile.sizes["tile"], "tile")
+    return f"{workload} on {tiles} of {machine} at {target['clock'] / 1e9:g} GHz", rows
 
-    lines = [
+
+def _time_rows(profile: xr.Dataset, target: dict[str, Any]) -> list[Row]:
+    cycles, seconds = profile.total_cycles.item(), float(profile.seconds)
+    if math.isnan(seconds):
+        return [("time", "unknown")]
+    rate = float(profile.flops) / seconds if seconds else 0.0
+    peak = profile.sizes["tile"] * target["flops_per_cycle"] * target["clock"]
+    shares = folded(profile, "cycles").sum_over_steps().mean(axis=0) / max(cycles, 1)
+    phases = zip(profile.phase.values, shares, strict=True)
+    words = ", ".join(f"{phase} {share:.1%}" for phase, share in phases)
+    return [
         ("time", f"{_duration(seconds)} ({cycles:,} cycles)"),
         ("throughput", f"{rate / 1e12:.3g} TFLOP/s ({rate / peak:.1%} of peak)"),
-        ("phases", f"{shares} (mean of tiles)"),
-        ("fullest tile", f"tile {int(memory.idxmax())}: {fullest / 1024:,.1f} of "
-                         f"{capacity / 1024:,.0f} KiB ({fullest / capacity:.0%})"),
-        ("had work", f"{int((busy > 0).sum()):,} of {tiles:,} tiles, "
-                     f"{int(busy.sum()):,} of {tiles * target['workers']:,} workers"),
-    ]  # fmt: skip
-    if math.isnan(seconds):
-        lines[:3] = [("time", "unknown")]
-    if (crossing := int(profile.interchip_bytes_sent.sum())) > 0:
-        load = profile.link_bytes.sum("step") / profile.link_width
-        link = load[load.values.argmax()]
-        busiest = f"busiest from IPU {int(link.link_source)} to {int(link.link_destination)}"
-        share = f"{int(profile.link_cycles.sum()) / cycles:.1%} of the time"
-        lines.append(("links", f"{size_in_words(crossing)} between chips, {share}, {busiest}"))
+        ("phases", f"{words} (mean of tiles)"),
+    ]
+
+
+def _tile_rows(profile: xr.Dataset, target: dict[str, Any]) -> list[Row]:
+    memory = profile.memory_bytes.sum("category")
+    fullest, capacity = int(memory.max()), target["tile_memory"]
+    held = f"{fullest / 1024:,.1f} of {capacity / 1024:,.0f} KiB ({fullest / capacity:.0%})"
+    busy = folded(profile, "busy_workers").max_over_steps()
+    tiles = f"{np.count_nonzero(busy):,} of {len(busy):,} tiles"
+    workers = f"{int(busy.sum()):,} of {len(busy) * target['workers']:,} workers"
+    return [
+        ("fullest tile", f"tile {int(memory.idxmax())}: {held}"),
+        ("had work", f"{tiles}, {workers}"),
+    ]
+
+
+def _link_rows(profile: xr.Dataset) -> list[Row]:
+    """Chips may use their links at once, so the time is that of the chip that uses them most."""
+    crossing = int(folded(profile, "interchip_bytes_sent").sum_over_steps().sum())
+    if not crossing:
+        return []
+    words = [f"{size_in_words(crossing)} between chips"]
+    if (cycles := profile.total_cycles.item()) > 0:  # and so not if they are unknown
+        words.append(f"{link_cycles_by_chip(profile).sum(axis=0).max() / cycles:.1%} of the time")
+    load = profile.link_bytes.sum("step") / profile.link_width
+    link = load[load.values.argmax()]
+    words.append(f"busiest from IPU {int(link.link_source)} to {int(link.link_destination)}")
+    return [("links", ", ".join(words))]
+
+
+def _exception_rows(profile: xr.Dataset) -> list[Row]:
+    rows = []
     for name, label in ("overflowed", "overflow"), ("became_nan", "NaN"):
-        if name in profile and (raised := profile[name]).any():
-            step, tile = (int(k[0]) for k in raised.values.nonzero())
+        if name not in profile:
+            continue
+        raised = folded(profile, name)
+        if tiles := np.count_nonzero(raised.max_over_steps()):
+            step, tile = raised.argmax()
             first = f"first on tile {tile} in step '{profile.step_name[step].item()}'"
-            lines.append((label, f"on {int(raised.any('step').sum()):,} tiles, {first}"))
-    lines += [("advice", text) for text in json.loads(result.attrs["advice"])]
+            rows.append((label, f"on {tiles:,} tiles, {first}"))
+    return rows
+
+
+def _planner_lines(choices: dict[str, dict[str, Any]]) -> list[str]:
+    """Operations share a line if they made equal choices and differ in name only by numbers."""
+    alike = defaultdict[tuple[str, str], list[str]](list)
     for operation, chosen in choices.items():
         settings = " ".join(f"{name}={value}" for name, value in chosen.items())
-        lines.append(("planner", f"{operation}: {settings}"))
+        alike[unnumbered(operation), settings].append(operation)
+    lines = []
+    for (_, settings), (first, *others) in alike.items():
+        names = f"{first} and {len(others):,} like it" if others else first
+        lines.append(f"{names}: {settings}")
+    return lines
+
+
+def _output_lines(result: xr.DataTree) -> list[str]:
+    lines = []
     for output, array in result["outputs"].data_vars.items():
         sizes = ", ".join(f"{dim}: {size:,}" for dim, size in array.sizes.items())
-        lines.append(("output", f"{output} ({sizes})"))
-    machine = f"{target['ipus']} x {target['name']}" if target["ipus"] > 1 else target["name"]
-    title = f"{parameters.get('workload', 'program')} on {_counted(tiles, 'tile')} of {machine}"
-    return f"{title} at {target['clock'] / 1e9:g} GHz", lines
+        lines.append(f"{output} ({sizes})")
+    return lines
+
+
+def _first_few(label: str, lines: list[str], place_of_all: str) -> list[Row]:
+    if len(lines) > MOST_LINES[label]:
+        shown = lines[: MOST_LINES[label] - 1]
+        lines = [*shown, f"and {len(lines) - len(shown):,} more, in {place_of_all}"]
+    return [(label, line) for line in lines]
+
+
+def longest_steps(profile: xr.Dataset) -> tuple[str, list[tuple[str, str, str]]]:
+    """A heading, and the name, length and memory of each of the longest steps, in their order."""
+    lengths, names = chip_times(profile).step_lengths, step_names(profile)
+    fullest = folded(profile, "tile_bytes").by_chip(np.max).max(axis=1)
+    rows = [
+        (
+            names[step],
+            "unknown cycles" if np.isnan(lengths[step]) else f"{lengths[step]:,.0f} cycles",
+            f"{fullest[step] / 1024:,.1f} KiB on the fullest tile",
+        )
+        for step in np.sort(np.argsort(-lengths, kind="stable")[:MOST_LISTED_STEPS])
+    ]
+    return "Steps" if len(rows) == len(names) else f"The longest of {len(names):,} steps", rows
 
 
 def _counted(count: int, noun: str) -> str:

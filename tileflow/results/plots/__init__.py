@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from tileflow.errors import TileflowError, unknown
 from tileflow.results import points
-from tileflow.results.plots import curves, tiles, times
+from tileflow.results.plots import curves, tiles, timelines, times
 from tileflow.results.plots.canvas import Result
 from tileflow.results.summaries import facts
 
@@ -26,7 +26,7 @@ class Plots:
     def __init__(self, result: Result) -> None:
         self._result = result
 
-    phases, timeline = _view(times.phases), _view(times.timeline)
+    phases, timeline = _view(times.phases), _view(timelines.timeline)
     roofline, compare = _view(times.roofline), _view(times.compare)
     chip, memory, live = _view(tiles.chip), _view(tiles.memory), _view(tiles.live)
     traffic, mask = _view(tiles.traffic), _view(tiles.mask)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 
 import numpy as np
 import xarray as xr
@@ -9,11 +10,15 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 
 from tileflow.errors import TileflowError, unknown
+from tileflow.folded import Lifetimes
+from tileflow.plan.totals import PHASES
+from tileflow.results import lazy
 from tileflow.results.plots import canvas
 from tileflow.results.plots.canvas import MOST_BINS, PALETTE, SHADES, Result
-from tileflow.results.profiles import profile_of, step_names
+from tileflow.results.profiles import folded, profile_of, step_names, unnumbered
 
 _PEAKS = ("tile_bytes", "busy_workers", "overflowed", "became_nan")  # the others add up over steps
+_MOST_TENSORS = 60  # to be told apart from others of the same name but for its number
 _MOST_CELLS = 384  # along a side of a mask
 
 
@@ -56,15 +61,24 @@ def chip(
 
 
 def _per_tile(profile: xr.Dataset, name: str) -> xr.DataArray:
-    known = {str(k): array for k, array in profile.data_vars.items() if "tile" in array.dims}
-    known |= {phase: profile.cycles.sel(phase=phase) for phase in profile.phase.values.tolist()}
-    if name not in known:
-        raise unknown("variable by tile", name, known)
-    array, others = known[name], [dim for dim in known[name].dims if dim != "tile"]
+    """A phase or a variable, with every dimension but `tile` reduced."""
+    known = [str(key) for key, array in profile.data_vars.items() if "tile" in array.dims]
+    if name not in (*known, *PHASES):
+        raise unknown("variable by tile", name, [*known, *PHASES])
     if name in ("cycles", "slots", "compute", "wait"):
         profile_of(profile, timed=True)
-    reduced = array.max(others) if name in _PEAKS else array.sum(others)
-    return reduced.rename(name).assign_attrs(array.attrs)
+    variable = "cycles" if name in PHASES else name
+    array = profile.variables[variable]
+    if "step" in array.dims:
+        source = folded(profile, variable)
+        values = source.max_over_steps() if name in _PEAKS else source.sum_over_steps()
+    else:
+        values = array.transpose("tile", ...).values
+    if name in PHASES:
+        values = values[:, PHASES.index(name)]
+    if values.ndim > 1:
+        values = np.nansum(values.reshape(len(values), -1), axis=1)
+    return xr.DataArray(values, dims="tile", name=name, attrs=array.attrs)
 
 
 def _sides(count: int) -> tuple[int, int]:
@@ -96,15 +110,40 @@ def memory(result: Result, *, ax: Axes | None = None) -> Axes:
 def live(result: Result, *, ax: Axes | None = None) -> Axes:
     """The tensors that are live in each step, over all tiles. Smaller ones are shown together."""
     profile = profile_of(result)
-    held, names = profile.live_bytes.values, profile.tensor.values.tolist()
-    if len(names) > len(PALETTE):
-        large, small = np.split(np.argsort(-held.max(axis=0), kind="stable"), [len(PALETTE) - 1])
-        names = [*(names[k] for k in large), f"{len(small)} others"]
-        held = np.column_stack([held[:, large], held[:, small].sum(axis=1)])
+    held, names = _live_series(profile)
     unit, units = canvas.size_unit(held.sum(axis=1).max())
     ax = canvas.axes(ax, "Live tensors", f"memory over all tiles ({units})", "")
     canvas.stacked(ax, step_names(profile), held / unit, names, PALETTE)
     return ax if held.any() else canvas.say(ax, "no tensors")
+
+
+def _live_series(profile: xr.Dataset) -> tuple[np.ndarray, list[str]]:
+    """Live bytes [step, series], and each series' name. There are no more series than colours."""
+    array, names = profile.live_bytes.variable, profile.tensor.values.tolist()
+    if len(names) <= len(PALETTE):
+        return array.values, names
+    source = lazy.source_of(array)
+    peaks = source.max_over_steps() if source else array.max("step").values
+
+    def total(tensors: list[int]) -> np.ndarray:
+        if isinstance(source, Lifetimes):
+            return source.sum_over(np.array(tensors))
+        return array.isel(tensor=tensors).sum("tensor").values
+
+    alike = defaultdict[str, list[int]](list)  # in the order of their largest tensors
+    for tensor in np.argsort(-peaks, kind="stable").tolist():
+        name = names[tensor]
+        alike[unnumbered(name) if len(names) > _MOST_TENSORS else name].append(tensor)
+    groups, room = [*alike.values()], len(PALETTE) - 1
+    labels = [
+        f"{names[first]} and {len(rest):,} like it" if rest else names[first]
+        for first, *rest in groups[:room]
+    ]
+    series = [total(group) for group in groups[:room]]
+    if others := [tensor for group in groups[room:] for tensor in group]:
+        labels.append(f"{len(others):,} others")
+        series.append(total(others))
+    return np.column_stack(series), labels
 
 
 def traffic(result: Result, *, ax: Axes | None = None) -> Axes:

@@ -1,23 +1,22 @@
 """Where the cycles go."""
 
 import json
-import re
 import textwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import NullFormatter
 
 from tileflow.results import points
 from tileflow.results.plots import canvas, curves
-from tileflow.results.plots.canvas import GREY, MOST_BINS, PALETTE, PHASE_COLOURS, Result
-from tileflow.results.profiles import SEGMENTS, profile_of, segments, step_names
+from tileflow.results.plots.canvas import GREY, PALETTE, PHASE_COLOURS, Result
+from tileflow.results.profiles import folded, profile_of, step_names, unnumbered
 from tileflow.results.summaries import time_unit
+from tileflow.results.timing import chip_times
 
-PIXELS = 1000  # across a timeline
 MOST_STEPS = 60  # to have a bar each
 
 
@@ -28,7 +27,7 @@ def phases(result: Result, *, ax: Axes | None = None) -> Axes:
     profile = profile_of(result, timed=True)
     names, seconds = step_names(profile), _seconds(profile)
     if len(names) > MOST_STEPS:  # so many can only be alike, but for their numbers
-        kinds = [re.sub(r"[_ ]\d+|( \(x [\d,]+\))", "", name) for name in names]
+        kinds = [unnumbered(name) for name in profile.step_name.values.tolist()]
         table = pd.DataFrame(seconds).groupby(kinds, sort=False).sum()
         names, seconds = [*table.index], table.to_numpy()
     return _bars(ax, "Phases", names, seconds)
@@ -54,8 +53,8 @@ def compare(result: Result, other: Result, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _seconds(profile: Any) -> np.ndarray:
-    return profile.cycles.values.mean(axis=1) / profile.attrs["clock"]
+def _seconds(profile: xr.Dataset) -> np.ndarray:
+    return chip_times(profile).mean_phases() / profile.attrs["clock"]
 
 
 def _bars(ax: Axes | None, title: str, rows: list[str], seconds: np.ndarray) -> Axes:
@@ -84,53 +83,13 @@ def _names(runs: list[Result]) -> list[str]:
     ]
 
 
-def timeline(result: Result, *, ax: Axes | None = None) -> Axes:
-    """Each tile's phases through time. A repeated step appears once, as long as all its turns."""
-    profile = profile_of(result, timed=True)
-    tiles, seconds = profile.sizes["tile"], float(profile.seconds)
-    scale, unit = time_unit(seconds)
-    ax = canvas.axes(ax, "Timeline", f"time ({unit})", "tile")
-    if not seconds:
-        return canvas.say(ax, "the program takes no time")
-
-    # A pixel is the mean colour of what it covers, summed from the changes of colour in its row.
-    edges = segments(profile) * (PIXELS / int(profile.total_cycles))
-    row = np.arange(tiles) * min(tiles, MOST_BINS) // tiles
-    colours = to_rgba_array([PHASE_COLOURS[phase] for phase in SEGMENTS])[:, :3]
-    image, width = np.zeros((row[-1] + 1, PIXELS + 2, 3)), PIXELS + 2
-    for edge, change in zip(edges.T, np.diff(colours, axis=0, prepend=0, append=0), strict=True):
-        at, part = row[:, None] * width + edge.astype(int), edge % 1
-        for pixel, share in (at, 1 - part), (at + 1, part):
-            covered = np.bincount(pixel.ravel(), share.ravel(), image.size // 3)
-            image += covered.reshape(-1, width, 1) * change
-    image = image.cumsum(axis=1)[:, :PIXELS] / np.bincount(row)[:, None, None]
-    image = image.repeat(MOST_BINS // len(image), axis=0)  # or smoothing would blur a few tiles
-    ax.imshow(image.clip(0, 1), aspect="auto", extent=(0, seconds * scale, tiles - 0.5, -0.5))
-    canvas.count_along(ax.yaxis)
-    canvas.legend(ax, canvas.swatches(PHASE_COLOURS.values()), PHASE_COLOURS)
-
-    begin, end = edges[:, 0, [0, -1]].T / PIXELS
-    names, letters = [*map(canvas.short, step_names(profile))], canvas.inches(ax)[0] * 13
-    named = np.flatnonzero((end - begin) * letters > [len(name) + 1 for name in names])
-    top = ax.secondary_xaxis("top")
-    middles, labels = (begin + end)[named] / 2 * seconds * scale, [names[k] for k in named]
-    top.set_xticks(middles, labels, parse_math=False, fontsize="small")
-    top.set_xticks(end * seconds * scale if len(end) < 100 else [], minor=True)
-    top.tick_params(which="major", length=0)
-    top.tick_params(which="minor", length=6)
-    return ax
-
-
 def roofline(result: Result, *others: Result, ax: Axes | None = None) -> Axes:
     """Work against traffic for each tile, under the first run's roof. One run shows its steps."""
     profiles = [profile_of(run, timed=True) for run in (result, *others)]
     xlabel, first = "FLOPs for each byte received (FLOP/byte)", profiles[0]
     ax = canvas.axes(ax, "Roofline", xlabel, "rate of a tile (FLOP/cycle)")
-    columns = [
-        np.stack([p.step_flops, p.bytes_received.sum("tile"), p.cycles.sum(["tile", "phase"])], 1)
-        for p in profiles
-    ]
-    marks = [*zip(_names([result, *others]), (steps.sum(axis=0) for steps in columns), strict=True)]
+    columns = [_work(profile) for profile in profiles]
+    marks = [*zip(_names([result, *others]), map(_whole_work, profiles, columns), strict=True)]
     if not others and len(columns[0]) > 1:
         names = step_names(first)
         marks += [(names[k], columns[0][k]) for k in np.argsort(-columns[0][:, 0])[:7]]
@@ -152,3 +111,17 @@ def roofline(result: Result, *others: Result, ax: Axes | None = None) -> Axes:
     ax.grid(alpha=0.3)
     canvas.legend(ax, handles, labels)
     return ax if marks else canvas.say(ax, "no floating-point work")
+
+
+def _work(profile: xr.Dataset) -> np.ndarray:
+    """Each step's FLOPs, bytes received and cycles [step, 3], summed over the chips that run it."""
+    times = chip_times(profile)
+    received = folded(profile, "bytes_received").by_chip(np.sum).sum(axis=1, dtype=float)
+    tile_cycles = times.length.sum(axis=1, dtype=float) * times.tiles_on_chip
+    return np.stack([profile.step_flops.values, received, tile_cycles], axis=1)
+
+
+def _whole_work(profile: xr.Dataset, steps: np.ndarray) -> np.ndarray:
+    """The same for a whole run, which has all its tiles for all its time, at work or not."""
+    flops, received, _ = steps.sum(axis=0)
+    return np.array([flops, received, float(profile.total_cycles) * profile.sizes["tile"]])
