@@ -15,7 +15,7 @@ from tileflow.kernels.elementwise.spread import spread
 from tileflow.kernels.gradw.operation import sparse_gradw
 from tileflow.kernels.masks import block_mask
 from tileflow.kernels.products.dense.operation import matmul, product
-from tileflow.kernels.products.sparse import sparse_matmul
+from tileflow.kernels.products.sparse.operation import sparse_matmul
 from tileflow.kernels.random.operation import dropout
 from tileflow.kernels.reduction.collectives import all_gather, all_reduce, reduce_scatter
 from tileflow.kernels.reduction.operation import sum

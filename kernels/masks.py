@@ -9,6 +9,7 @@ import scipy.sparse
 
 from tileflow import TileflowError
 from tileflow.casting import as_array
+from tileflow.columns import ceil_div, starts
 from tileflow.parameters import Count, Fraction, convert
 
 MAX_BLOCKS, MAX_SIDE = 2**26, 2**20  # of a mask, zero or not
@@ -32,7 +33,9 @@ class FrozenMask:
 
 
 def as_mask(mask: Any) -> np.ndarray:
-    if scipy.sparse.issparse(mask) and limited((*mask.shape, 1)):
+    """A mask that a user gave, dense or from SciPy, as a matrix of booleans."""
+    if scipy.sparse.issparse(mask):
+        limited((*mask.shape, 1))  # before it takes memory; the 1 is for a SciPy vector
         mask = mask.toarray()
     array = np.asarray(as_array("mask", mask, ("block rows", "block columns")))
     limited(array.shape)
@@ -50,27 +53,43 @@ def block_mask(matrix: Any, block: int = 16, density: float | None = None) -> np
     is_complex = getattr(getattr(matrix, "dtype", None), "kind", "") == "c"
     if not scipy.sparse.issparse(matrix) and not (is_complex and matrix.ndim == 2):
         matrix = as_array("matrix", matrix, ("rows", "cols"))
-    shape = limited(tuple(-(-size // block) for size in matrix.shape))
-    if scipy.sparse.issparse(matrix):
-        (entries := matrix.tocoo(copy=True)).sum_duplicates()
-        (row, col), values = entries.coords, entries.data
-    else:
-        row, col = np.nonzero(matrix := np.asarray(matrix))
-        values = matrix[row, col]
-    place, size = np.ravel_multi_index((row // block, col // block), shape), np.abs(values * 1.0)
+    shape = limited(tuple(ceil_div(size, block) for size in matrix.shape))
+    row, col, magnitude = _entries(matrix)
+    block_of_entry = np.ravel_multi_index((row // block, col // block), shape)
+
     mask = np.zeros(shape, bool)
     if density is None:
-        mask.flat[place[size != 0]] = True
-        return mask
-    if not np.isfinite(size).all():
-        raise TileflowError("a matrix with infinite or NaN values cannot be pruned by magnitude")
-    norms = np.bincount(place, size.astype(float) ** 2)
-    kept = np.argsort(-norms, kind="stable")[: round(density * mask.size)]
-    mask.flat[kept] = norms[kept] > 0
+        mask.flat[block_of_entry[magnitude != 0]] = True
+    else:
+        mask.flat[_largest_blocks(block_of_entry, magnitude, round(density * mask.size))] = True
     return mask
 
 
+def _entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, the column and the magnitude of each entry that may be other than zero."""
+    if scipy.sparse.issparse(matrix):
+        entries = matrix.tocoo(copy=True)
+        entries.sum_duplicates()
+        (row, col), values = entries.coords, entries.data
+    else:
+        matrix = np.asarray(matrix)
+        row, col = np.nonzero(matrix)
+        values = matrix[row, col]
+    # As floats, since the most negative integer has no magnitude of its own type.
+    return row, col, np.abs(values * 1.0)
+
+
+def _largest_blocks(block_of_entry: np.ndarray, magnitude: np.ndarray, most: int) -> np.ndarray:
+    """At most so many blocks that are not zero, by their norms. Of equal ones, the first wins."""
+    if not np.isfinite(magnitude).all():
+        raise TileflowError("a matrix with infinite or NaN values cannot be pruned by magnitude")
+    squared_norms = np.bincount(block_of_entry, magnitude.astype(float) ** 2)
+    largest = np.argsort(-squared_norms, kind="stable")[:most]
+    return np.asarray(largest[squared_norms[largest] > 0])
+
+
 def limited(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of a mask, unless it is past the limits."""
     if shape[0] * shape[1] > MAX_BLOCKS or max(shape) > MAX_SIDE:
         raise TileflowError(
             f"a mask of {shape[0]:,} x {shape[1]:,} blocks is past the limit of {MAX_SIDE:,} along "
@@ -80,16 +99,20 @@ def limited(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def fitted(mask: Any, rows: int, cols: int, block: int) -> np.ndarray:
-    mask, needed = as_mask(mask), [-(-size // block) for size in (rows, cols)]
-    if list(mask.shape) != needed:
+    """A user's mask, which must cover a matrix of so many rows and columns."""
+    array, needed = as_mask(mask), [ceil_div(rows, block), ceil_div(cols, block)]
+    if list(array.shape) != needed:
         raise TileflowError(
-            f"mask is {list(mask.shape)}, but {rows} rows and {cols} columns make {needed} blocks "
+            f"mask is {list(array.shape)}, but {rows} rows and {cols} columns make {needed} blocks "
             f"of {block} x {block}"
         )
-    return mask
+    return array
 
 
-def dense_weights(blocks: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    matrix = np.zeros((*mask.shape, *blocks.shape[1:]), blocks.dtype)
-    matrix[mask] = blocks
-    return matrix.swapaxes(1, 2).reshape(len(mask) * blocks.shape[1], -1)
+def sparse_weights(blocks: np.ndarray, mask: np.ndarray) -> scipy.sparse.bsr_array:
+    """The matrix that has these blocks, in row-major order, where the mask is true."""
+    side = blocks.shape[-1]
+    _, block_col = np.nonzero(mask)
+    first_in_row = starts(np.count_nonzero(mask, axis=1))
+    shape = side * mask.shape[0], side * mask.shape[1]
+    return scipy.sparse.bsr_array((blocks, block_col, first_in_row), shape=shape)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from tileflow import Graph, Tensor, TileflowError
 
 
@@ -28,7 +26,7 @@ def is_counted_as_placed_here(graph: Graph, operand: Tensor, is_pinned: bool) ->
     return has_choice or graph.may_place(operand)
 
 
-def even_part(start: np.ndarray, stop: np.ndarray, nth: Any, parts: Any) -> tuple[Any, Any]:
+def even_part(start: Any, stop: Any, nth: Any, parts: Any) -> tuple[Any, Any]:
     """The start and the stop of the nth of so many even parts of each range."""
     length = stop - start
     return start + length * nth // parts, start + length * (nth + 1) // parts

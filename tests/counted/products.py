@@ -7,8 +7,9 @@ from asm.references import field, get, panels, put, slots_of, type_name
 
 import tileflow as tfl
 from counted import DTYPES, PRODUCT_TYPES, TARGETS, Case
-from tileflow.kernels.products import costs, static
+from tileflow.kernels.products import costs
 from tileflow.kernels.products.dense.arithmetic import STARTING
+from tileflow.kernels.products.sparse.arithmetic import STATIC
 from tileflow.kernels.vectors import VECTOR_BYTES
 
 
@@ -103,7 +104,7 @@ class StaticSparse(Case):
         places = [(row, panel) for row, count in enumerate(self.rows) for panel in range(count)]
         meta = field(np.uint16(places).ravel())
         fields = {"x": field(*x), "w": field(w[None]), "out": out, "meta": meta}
-        run(static.STATIC, **fields, block=self.block, flip=False)
+        run(STATIC, **fields, block=self.block, flip=False)
         return out.data
 
     def meta_info(self, pitch):

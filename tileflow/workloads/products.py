@@ -2,21 +2,19 @@
 
 from typing import Any, Literal
 
-import numpy as np
-
-from tileflow import Graph, TileflowError
+from tileflow import Graph, Tensor, TileflowError, kernels
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Parallel
-from tileflow.kernels.masks import dense_weights
-from tileflow.kernels.products.dense import operation as dense
-from tileflow.kernels.products.sparse import sparse_matmul
+from tileflow.kernels.products.dense.operation import Partition
 from tileflow.kernels.transpose import Block
 from tileflow.parameters import Count, File, Fraction
 from tileflow.workloads.inputs import agreed, all_or_none, check_summed, given_input
 from tileflow.workloads.layers import LayerParameters, batch_matrix, layer_of, weight_blocks
 from tileflow.workloads.patterns import Level
 from tileflow.workloads.random_masks import Structure
+
+DEFAULT_SIDE = 256  # m, k and n
 
 
 def matmul(
@@ -29,18 +27,20 @@ def matmul(
     n: Count | None = None,
     dtype: Dtype = "float16",
     partials: Dtype | None = None,
-    partition: dense.Partition | None = None,
+    partition: Partition | None = None,
 ) -> dict[str, Any]:
     """A dense product."""
     all_or_none(a=a, b=b)
     if a is not None:
         a, b = as_array("a", a, ("m", "k")), as_array("b", b, ("k", "n"))
-    m, n = agreed("m", 256, m, 0, a=a), agreed("n", 256, n, 1, b=b)
-    k = agreed("k", 256, k, 0, a=None if a is None else a.T, b=b)
+    m = agreed("m", DEFAULT_SIDE, m, 0, a=a)
+    n = agreed("n", DEFAULT_SIDE, n, 1, b=b)
+    k = agreed("k", DEFAULT_SIDE, k, 0, a=None if a is None else a.T, b=b)
     check_summed(a=(a, 1), b=(b, 0))
-    a, b = given_input(graph, "a", a, (m, k), dtype), given_input(graph, "b", b, (k, n), dtype)
-    out = dense.matmul(graph, a, b, partials=partials, partition=partition)
-    graph.output("out", out, lambda inputs: inputs["a"] @ inputs["b"])
+
+    a = given_input(graph, "a", a, (m, k), dtype)
+    b = given_input(graph, "b", b, (k, n), dtype)
+    graph.output("out", kernels.matmul(graph, a, b, partials=partials, partition=partition))
     return {"m": m, "k": k, "n": n, "partials": partials or dtype}
 
 
@@ -68,12 +68,8 @@ def spmm(
     partition: tuple[Count, Count] | None = None,
 ) -> dict[str, Any]:
     """A block-sparse layer's output from `s`, or its input's gradient from `q` (or else `s`)."""
-    back = direction == "grad_input"
-    name, x = ("q", q) if back and (s is None or q is not None) else ("s", s)
-    if x is None and q is not None:
-        raise TileflowError("the input s is missing; q is for direction=grad_input")
-    if x is not None:
-        x = batch_matrix(name, x, "rows" if back else "cols")
+    is_backward = direction == "grad_input"
+    name, x = _dense_input(s, q, is_backward)
     given = LayerParameters(
         rows=rows,
         cols=cols,
@@ -85,26 +81,51 @@ def spmm(
         block=block,
         dtype=dtype,
     )
-    if back:
+    if is_backward:
         layer = layer_of(graph, given, w=w, mask=mask, row_inputs={name: x})
+        summed_axis, features, width = 0, layer.rows, layer.cols
     else:
         layer = layer_of(graph, given, w=w, mask=mask, col_inputs={name: x})
-    mask = layer.mask
-    check_summed(w=(w, int(not back)), **{name: (x, 1)})
-    width, other = (layer.cols, layer.rows) if back else (layer.rows, layer.cols)
-    out = sparse_matmul(
-        graph, weight_blocks(graph, w, mask, block, dtype),
-        given_input(graph, name, x, (layer.batch, other), dtype), mask, transposed=back,
-        width=width, partials=partials, batch_split=batch_split, batch_parallel=batch_parallel,
+        summed_axis, features, width = 1, layer.cols, layer.rows
+    check_summed(w=(w, summed_axis), **{name: (x, 1)})
+
+    out = kernels.sparse_matmul(
+        graph,
+        weight_blocks(graph, w, layer.mask, block, dtype),
+        given_input(graph, name, x, (layer.batch, features), dtype),
+        layer.mask,
+        transposed=is_backward,
+        width=width,
+        partials=partials,
+        batch_split=batch_split,
+        batch_parallel=batch_parallel,
         partition=partition,
-    )  # fmt: skip
-
-    def exact(inputs: dict[str, np.ndarray]) -> np.ndarray:
-        matrix = dense_weights(inputs["w"], mask)[: layer.rows, : layer.cols]
-        return inputs[name] @ (matrix if back else matrix.T)
-
-    if hasattr(w, "dims") and (dim := w.dims[back]) != out.dims[0]:  # type: ignore[index]
-        own = {k: (v.dims, v.values) for k, v in w.coords.items() if v.dims == (dim,)}
-        out = out.labelled([out.dims[0], dim], {**out.coords, **own})  # type: ignore[index]
-    graph.output("out", out, exact)
+    )
+    graph.output("out", _with_features_of(out, w, axis=1 - summed_axis))
     return layer.parameters | {"partials": partials or dtype}
+
+
+def _dense_input(s: Any, q: Any, is_backward: bool) -> tuple[str, Any]:
+    """The name of the dense operand, and its values as a matrix, or None for random ones."""
+    is_only_s_given = s is not None and q is None
+    name, values = ("q", q) if is_backward and not is_only_s_given else ("s", s)
+    if values is not None:
+        return name, batch_matrix(name, values, "rows" if is_backward else "cols")
+    if q is not None:
+        raise TileflowError("the input s is missing; q is for direction=grad_input")
+    return name, None
+
+
+def _with_features_of(out: Tensor, w: Any, axis: int) -> Tensor:
+    """The result, whose features take the labels of an axis of the weights if those have any."""
+    assert out.dims is not None
+    batch = out.dims[0]
+    if not hasattr(w, "dims") or w.dims[axis] == batch:
+        return out
+    feature = w.dims[axis]
+    coords = {
+        name: (coord.dims, coord.values)
+        for name, coord in w.coords.items()
+        if coord.dims == (feature,)
+    }
+    return out.labelled([batch, feature], {**out.coords, **coords})

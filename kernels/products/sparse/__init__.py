@@ -1,0 +1,1 @@
+"""Products with a static block-sparse matrix."""

@@ -1,0 +1,141 @@
+"""The kernel `sparse_matmul`, and its operation."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tileflow import (
+    Candidates,
+    Choice,
+    Graph,
+    Operation,
+    Replication,
+    Result,
+    Tensor,
+    TileflowError,
+)
+from tileflow.columns import ceil_div
+from tileflow.kernels.arguments import partial_type
+from tileflow.kernels.grids import replicas
+from tileflow.kernels.masks import FrozenMask, sparse_weights
+from tileflow.kernels.products.operands import check_copy_for_each_chip
+from tileflow.kernels.products.sparse.candidates import (
+    Pins,
+    even_shapes,
+    rough_shapes,
+    sparse_candidates,
+)
+from tileflow.kernels.products.sparse.spreading import spread
+from tileflow.kernels.products.sparse.work import BlockPattern, SparseWork
+from tileflow.kernels.transpose.operation import Block
+from tileflow.parameters import Count, Flag, convert
+
+
+def sparse_matmul(
+    graph: Graph,
+    w: Tensor,
+    s: Tensor,
+    mask: Any,
+    *,
+    transposed: bool = False,
+    width: int | None = None,
+    partials: DTypeLike | None = None,
+    batch_split: int | None = None,
+    batch_parallel: int | str = "auto",
+    partition: tuple[int, int] | str | None = None,
+) -> Tensor:
+    """`s @ W.T`, which is a layer's forward pass, or if `transposed`, its input gradient `s @ W`.
+
+    `w` is W's blocks [block, row, col] in row-major order, or [ipus, ...] if each chip has a copy.
+    `width` is the result's, if its last block is cut short. The other options are as for
+    `sparse_gradw`, but here the batch's shares and slices do not change the sums.
+    """
+    partials, frozen = partial_type("sparse_matmul", partials, w, s), FrozenMask.of(mask)
+    transposed = bool(convert("transposed", transposed, Flag))
+    block = _checked_block(graph, w, frozen)
+    width = _checked_width(s, frozen.shape[::-1] if transposed else frozen.shape, block, width)
+    graph.expect(s.shape[0] * width * partials.itemsize)
+
+    shares = convert("batch_parallel", batch_parallel, Count | Literal["auto"])
+    pins = Pins(
+        shape=convert("partition", partition, tuple[Count, Count] | None),
+        shares=None if shares == "auto" else shares,
+        slices=convert("batch_split", batch_split, Count | None),
+    )
+    pins.check(graph, s.shape[0] // replicas(graph, s.shape[0]))
+    out: Tensor = graph.apply(SparseMatmul(frozen, transposed, width, partials, pins), w, s)
+
+    batch, feature = (s.dims or ["batch"])[0], "col" if transposed else "row"
+    return out.labelled([batch, "feature" if batch == feature else feature], s.coords_along(0))
+
+
+def _checked_block(graph: Graph, w: Tensor, mask: FrozenMask) -> int:
+    """The side of a block, once `w` is known to hold the mask's blocks."""
+    if w.ndim not in (3, 4) or w.shape[-3:-1] != (mask.count, w.shape[-1]):
+        raise TileflowError(f"w must be the mask's {mask.count:,} square blocks, not {w!r}")
+    block: int = convert("the block", w.shape[-1], Block)
+    if w.ndim == 4:
+        check_copy_for_each_chip(graph, w)
+    return block
+
+
+def _checked_width(s: Tensor, blocks: tuple[int, ...], block: int, given: int | None) -> int:
+    """The width of the result, once it and `s` are known to suit a matrix of so many blocks."""
+    out_blocks, in_blocks = blocks
+    width: int = convert("width", given, Count | None) or out_blocks * block
+    takes_s = s.ndim == 2 and s.size and ceil_div(s.shape[1], block) == in_blocks
+    if not takes_s or ceil_div(width, block) != out_blocks:
+        raise TileflowError(
+            f"a mask of {out_blocks} x {in_blocks} blocks of {block} cannot take {s!r} to a width "
+            f"of {width}"
+        )
+    return width
+
+
+@dataclass(frozen=True)
+class SparseMatmul(Operation):
+    """The product of `s` with the matrix whose blocks are `w`, as `sparse_matmul` describes it."""
+
+    mask: FrozenMask
+    transposed: bool
+    width: int
+    partials: np.dtype
+    pins: Pins
+
+    def result(self, w: Tensor, s: Tensor) -> Result:
+        return Result("product", (s.shape[0], self.width), s.dtype)
+
+    def reference(self, w: np.ndarray, s: np.ndarray) -> np.ndarray:
+        matrix = sparse_weights(w[0] if w.ndim == 4 else w, self.mask.array)
+        matrix = matrix.T if self.transposed else matrix
+        return np.asarray(matrix.tocsr()[: self.width, : s.shape[1]] @ s.T).T
+
+    def replication(self, chips: int, w: Tensor, s: Tensor) -> Replication:
+        return Replication(is_cut=(w.ndim == 4, True))
+
+    def candidates(self, graph: Graph, w: Tensor, s: Tensor) -> Candidates:
+        work = self._work(graph, w, s)
+        shapes = [self.pins.shape] if self.pins.shape else rough_shapes(work, self.pins)
+        return sparse_candidates(work, self.pins, shapes)
+
+    def more_candidates(self, graph: Graph, w: Tensor, s: Tensor) -> Candidates | None:
+        if self.pins.shape:
+            return None
+        work = self._work(graph, w, s)
+        return sparse_candidates(work, self.pins, even_shapes(work, self.pins))
+
+    def emit(self, graph: Graph, choice: Choice, w: Tensor, s: Tensor) -> Tensor:
+        return spread(self._work(graph, w, s), choice, self.pins.advice)
+
+    def _work(self, graph: Graph, w: Tensor, s: Tensor) -> SparseWork:
+        return SparseWork(
+            graph=graph,
+            w=w if w.ndim == 4 else w[None],
+            s=s,
+            pattern=BlockPattern.of(self.mask.array, self.transposed),
+            transposed=self.transposed,
+            width=self.width,
+            partials=self.partials,
+        )
