@@ -4,8 +4,8 @@ import numpy as np
 
 from tileflow import Codelet, Cost, Graph, Tensor, Vertices
 from tileflow.columns import ceil_div
+from tileflow.kernels.transpose.arithmetic import depth
 from tileflow.kernels.transpose.costs import TRANSPOSE
-from tileflow.kernels.transpose.operation import depth
 from tileflow.kernels.vectors import dealt, joined, on_tiles_of, writes_joined
 
 BLOCK = 4  # the columns of the block transpose whose cost a turn borrows

@@ -7,7 +7,7 @@ from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Parallel
 from tileflow.kernels.products.dense.operation import Partition
-from tileflow.kernels.transpose import Block
+from tileflow.kernels.transpose.arithmetic import Block
 from tileflow.parameters import Count, File, Fraction
 from tileflow.workloads.inputs import agreed, all_or_none, check_summed, given_input
 from tileflow.workloads.layers import LayerParameters, batch_matrix, layer_of, weight_blocks

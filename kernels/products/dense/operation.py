@@ -58,9 +58,8 @@ def matmul(
     if b.ndim == 3:
         check_copy_for_each_chip(graph, b)
     graph.expect(m * n * operation.partials.itemsize)
-    if _uses_every_chip(graph):
-        work = operation.work(graph, a, b)
-        replicas(graph, work.grains[work.data_axis])  # refuses too few samples for the chips
+    work = operation.work(graph, a, b)
+    replicas(graph, work.grains[work.data_axis])  # refuses too few samples for the chips
     return shapes.labelled_matrix(_apply(graph, operation, a, b), a, b)
 
 
@@ -117,11 +116,7 @@ def _product(graph: Graph, operation: Matmul, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _apply(graph: Graph, operation: Matmul, a: Tensor, b: Tensor) -> Tensor:
-    if operation.partition and _uses_every_chip(graph):
+    if operation.partition:
         check_partition(operation.work(graph, a, b), operation.partition)
     result: Tensor = graph.apply(operation, a, b)
     return result
-
-
-def _uses_every_chip(graph: Graph) -> bool:
-    return len(graph.chips) == graph.target.ipus

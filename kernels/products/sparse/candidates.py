@@ -4,7 +4,7 @@ A *shape* is a chip's count of runs and of bands. Estimating one takes a pass ov
 so only some shapes are offered, each with a few counts of shares.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -144,17 +144,27 @@ def sparse_candidates(work: SparseWork, pins: Pins, shapes: list[Shape]) -> Cand
 
 
 def _summing_steps(work: SparseWork, needs: _Needs) -> list[Estimate]:
-    """Several bands are summed in runs of even height. A single one is cast where it lies."""
+    """Several bands are summed in runs of even height. A single one is cast where it lies.
+
+    The sums wait for the tile with the tallest cell to send it, so that one sets their time.
+    """
+
+    def steps(height: Any) -> list[Estimate]:
+        return summing_steps(
+            work.graph,
+            count=needs.bands,
+            size=ceil_div(work.batch * work.width, work.batch_chips * work.row_chips),
+            partials=work.partials,
+            dtype=work.s.dtype,
+            box=(needs.samples, height * work.block),
+        )
+
     even_height = ceil_div(work.pattern.height, needs.runs * work.row_chips)
-    height = np.where(needs.bands > 1, even_height, needs.tallest)
-    return summing_steps(
-        work.graph,
-        count=needs.bands,
-        size=ceil_div(work.batch * work.width, work.batch_chips * work.row_chips),
-        partials=work.partials,
-        dtype=work.s.dtype,
-        box=(needs.samples, height * work.block),
-    )
+    for_memory = steps(np.where(needs.bands > 1, even_height, needs.tallest))
+    return [
+        replace(for_time, temporary_bytes=step.temporary_bytes)
+        for for_time, step in zip(steps(needs.tallest), for_memory, strict=True)
+    ]
 
 
 class _ShapeEstimate:

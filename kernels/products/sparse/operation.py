@@ -29,7 +29,7 @@ from tileflow.kernels.products.sparse.candidates import (
 )
 from tileflow.kernels.products.sparse.spreading import spread
 from tileflow.kernels.products.sparse.work import BlockPattern, SparseWork
-from tileflow.kernels.transpose.operation import Block
+from tileflow.kernels.transpose.arithmetic import Block
 from tileflow.parameters import Count, Flag, convert
 
 
