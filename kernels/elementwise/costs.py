@@ -189,14 +189,16 @@ class EstimatedSlots(Slots):
         return Cost(slots[:, None], busy_workers=busy_workers, flops=self.flops * size)
 
 
-COMMUTATIVE = AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE, is_commutative=True)
-SUBTRACT = AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE)
-RELU = AssemblySlots(RELU_LOOP)
+COMMUTATIVE: AssemblySlots = AssemblySlots(
+    TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE, is_commutative=True
+)
+SUBTRACT: AssemblySlots = AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE)
+RELU: AssemblySlots = AssemblySlots(RELU_LOOP)
 # These loops are from PopLibs' popopsCycleEstimators.hpp, and start about as binaryOps1D.S does.
-DIVIDE = EstimatedSlots(start=38, per_turn={HALF: 21, FLOAT: 20})
-COMPARE = EstimatedSlots(start=38, per_turn={HALF: 9, FLOAT: 14})
+DIVIDE: EstimatedSlots = EstimatedSlots(start=38, per_turn={HALF: 21, FLOAT: 20})
+COMPARE: EstimatedSlots = EstimatedSlots(start=38, per_turn={HALF: 9, FLOAT: 14})
 # A cast has a slot for each vector that it loads or stores: one of halves, and two of float32.
-CAST = EstimatedSlots(start=24, per_turn={HALF: 3, FLOAT: 3}, flops=0)
+CAST: EstimatedSlots = EstimatedSlots(start=24, per_turn={HALF: 3, FLOAT: 3}, flops=0)
 
 
 def cast_slots(size: Any) -> np.ndarray:

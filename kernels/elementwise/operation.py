@@ -190,6 +190,7 @@ class Elementwise(Operation):
     ) -> Tensor:
         """The tensor to write. If every operand is broadcast, it is mapped linearly."""
         if not full_size:
+            assert self.result_type is not None  # what is updated has the full size
             return graph.tensor(self.function, shape, self.result_type)
         home = first_placed(graph, full_size)
         if not self.updated:

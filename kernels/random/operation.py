@@ -134,7 +134,7 @@ class Dropout(Operation):
     def _portable_fields(
         self, graph: Graph, whole: Portable, out: Regions, vertices: int
     ) -> dict[str, Any]:
-        fields = {
+        fields: dict[str, Any] = {
             "seed": np.uint64(graph.seed),
             "modifier": self.modifier,
             "indices": portable.index_table(out),
