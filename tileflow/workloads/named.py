@@ -98,10 +98,13 @@ class Workload:
 
         if chosen["parallel"] != "auto":
             return filled(chosen["parallel"])
-        options = [filled("model")]
-        with suppress(TileflowError):  # as when the batch is too small to split
-            options += [filled("data")] if target.ipus > 1 else []
-        graph = min(options, key=_demands) if len(options) > 1 else options[0]
+        graph = filled("model")
+        if target.ipus > 1:
+            model_demands = _demands(graph)
+            with suppress(TileflowError):  # as when the batch is too small to split
+                data_parallel = filled("data")
+                if _demands(data_parallel) < model_demands:
+                    graph = data_parallel
         graph.record("chips", parallel=graph.settings["parallel"])
         return graph
 
@@ -109,7 +112,7 @@ class Workload:
 def _demands(graph: Graph) -> tuple[int, int]:
     """The bytes by which its fullest tile is over, and its cycles."""
     profile = graph.plan().profile
-    excess = int(profile.tile_bytes.max()) - graph.target.tile_memory
+    excess = int(profile.memory_bytes.sum("category").max()) - graph.target.tile_memory
     return max(excess, 0), int(profile.total_cycles)
 
 
