@@ -9,7 +9,7 @@ import xxhash
 
 from tileflow.columns import split_evenly, starts, total
 from tileflow.graph.boxes import Boxes
-from tileflow.graph.overlaps import Overlap, overlap
+from tileflow.graph.overlaps import BoxIndex, Overlap
 
 VECTOR_BYTES = 8
 LEAST_RUN_BYTES = 128  # that PopLibs' linear mapping gives a tile
@@ -66,13 +66,27 @@ class Layout:
 
         `at_a` is a piece's place in a packed copy of its region, and `at_b` its address.
         """
-        packed = Boxes.packed(0, regions.shape)
-        if len(regions) == 1 and regions.size[0] == self.size:
+        return Finder(self).find(regions)
+
+
+@dataclass(frozen=True)
+class Finder:
+    """`Layout.find` for many lists of regions. It keeps its index of the homes, which is large."""
+
+    layout: Layout
+
+    @cached_property
+    def _homes(self) -> BoxIndex:
+        return BoxIndex(self.layout.index, self.layout.address)
+
+    def find(self, regions: Boxes) -> Overlap:
+        layout, packed = self.layout, Boxes.packed(0, regions.shape)
+        if len(regions) == 1 and regions.size[0] == layout.size:
             is_row_major = (regions.strides == packed.strides) | (regions.shape == 1)
             if is_row_major.all():
-                home = np.arange(len(self.tile))
-                return Overlap(np.zeros_like(home), home, self.index, self.address)
-        return overlap(regions, packed, self.index, self.address)
+                home = np.arange(len(layout.tile))
+                return Overlap(np.zeros_like(home), home, layout.index, layout.address)
+        return self._homes.overlap(regions, packed)
 
 
 class Site(NamedTuple):

@@ -6,6 +6,7 @@ strided box is cut into a few *cells*, which are plain ranges of those coordinat
 stride is not in the frame is cut into single indices: slower, and still right.
 """
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -30,25 +31,48 @@ class Cells(NamedTuple):
     at: Boxes  # its extent in the frame, and the addresses of its elements
 
 
+class _Tree(NamedTuple):
+    """A binary tree of bounding boxes over cells. Node k has the children 2k and 2k + 1."""
+
+    cells: Cells
+    order: np.ndarray  # the cell of each leaf
+    low: np.ndarray  # [nodes, frame]
+    high: np.ndarray
+
+
 def overlap(a: Boxes, at_a: Boxes, b: Boxes, at_b: Boxes) -> Overlap:
     """Intersect the boxes `a` and `b`.
 
     `at_a` and `at_b` have their shapes, and give each element a second address, such as its place
     in a buffer. The pieces are returned in those addresses.
     """
-    (a, at_a), (b, at_b) = simplify(a, at_a), simplify(b, at_b)
-    frame = _choose_frame(Boxes.concatenate([a, b]))
-    x, y = cut(a, at_a, frame), cut(b, at_b, frame)
-    i, j = _join(x, y, frame)
-    low = np.maximum(x.low[i], y.low[j])
-    shape = np.minimum(x.low[i] + x.at.shape[i], y.low[j] + y.at.shape[j]) - low
+    return BoxIndex(b, at_b).overlap(a, at_a)
 
-    def locate(cells: Cells, k: np.ndarray) -> Boxes:
-        strides = cells.at.strides[k]
-        skipped = np.einsum("ij,ij->i", low - cells.low[k], strides)
-        return Boxes(cells.at.offset[k] + skipped, shape, strides)
 
-    return Overlap(x.box[i], y.box[j], locate(x, i), locate(y, j))
+class BoxIndex:
+    """The second list of an `overlap`, prepared once so that it can meet many first lists."""
+
+    def __init__(self, boxes: Boxes, at: Boxes) -> None:
+        self._boxes, self._at = simplify(boxes, at)
+        self._extents = _extents_by_stride(self._boxes)
+        self._trees: dict[bytes, _Tree] = {}  # by frame
+
+    def overlap(self, a: Boxes, at_a: Boxes) -> Overlap:
+        a, at_a = simplify(a, at_a)
+        frame = _choose_frame(_extents_by_stride(a) + self._extents)
+        if (tree := self._trees.get(frame.tobytes())) is None:
+            tree = self._trees[frame.tobytes()] = _tree(cut(self._boxes, self._at, frame), frame)
+        x, y = cut(a, at_a, frame), tree.cells
+        i, j = _join(x, tree)
+        low = np.maximum(x.low[i], y.low[j])
+        shape = np.minimum(x.low[i] + x.at.shape[i], y.low[j] + y.at.shape[j]) - low
+
+        def locate(cells: Cells, k: np.ndarray) -> Boxes:
+            strides = cells.at.strides[k]
+            skipped = np.einsum("ij,ij->i", low - cells.low[k], strides)
+            return Boxes(cells.at.offset[k] + skipped, shape, strides)
+
+        return Overlap(x.box[i], y.box[j], locate(x, i), locate(y, j))
 
 
 def clash(boxes: Boxes) -> tuple[int, int, int] | None:
@@ -57,10 +81,10 @@ def clash(boxes: Boxes) -> tuple[int, int, int] | None:
     (ordered,) = simplify(boxes[order])
     if (ordered.offset[1:] > ordered.last[:-1]).all():
         return None
-    frame = _choose_frame(ordered)
+    frame = _choose_frame(_extents_by_stride(ordered))
     cells = cut(ordered, ordered, frame)
     # Every cell meets itself, so one pair more than there are cells is a clash.
-    i, j = _join(cells, cells, frame, limit=len(cells.box) + 1)
+    i, j = _join(cells, _tree(cells, frame), limit=len(cells.box) + 1)
     if (i == j).all():
         return None
     k = (i != j).argmax()
@@ -68,12 +92,18 @@ def clash(boxes: Boxes) -> tuple[int, int, int] | None:
     return first, second, int(np.maximum(cells.low[i[k]], cells.low[j[k]]) @ frame)
 
 
-def _choose_frame(boxes: Boxes) -> np.ndarray:
-    """The chain of strides that spares the most cutting."""
+def _extents_by_stride(boxes: Boxes) -> Counter[int]:
+    """The summed lengths of the axes that have each stride."""
     long = boxes.shape > 1
     strides, which = np.unique(boxes.strides[long], return_inverse=True)
+    extents = total(which, boxes.shape[long], len(strides))
+    return Counter(dict(zip(strides.tolist(), extents.tolist(), strict=True)))
+
+
+def _choose_frame(extents: Counter[int]) -> np.ndarray:
+    """The chain of strides that spares the most cutting."""
     frame = {1}
-    for stride in strides[np.argsort(-total(which, boxes.shape[long], len(strides)))].tolist():
+    for stride in sorted(extents, key=lambda stride: (-extents[stride], stride)):
         if all(stride % other == 0 or other % stride == 0 for other in frame):
             frame.add(stride)
     return np.array(sorted(frame, reverse=True))
@@ -107,14 +137,14 @@ def cut(boxes: Boxes, at: Boxes, frame: np.ndarray) -> Cells:
         return np.where(rows[:, COUNT] > 1, boxes.strides[box, axis], 0)
 
     # Axes outside the frame go first, because each of their indices moves the others within it.
-    loose = ~np.isin(boxes.strides, frame) & (boxes.strides != 0) & (boxes.shape > 1)
+    loose = ~_is_in(boxes.strides, frame) & (boxes.strides != 0) & (boxes.shape > 1)
     for axis in np.flatnonzero(loose.any(axis=0)).tolist():
         stride = take(rows, axis)
         parent, index = expand(np.where(loose[rows[:, BOX], axis], rows[:, COUNT], 1))
         rows = skip(rows[parent], index, stride[parent])
     for axis in reversed(range(boxes.rank)):
         stride = take(rows, axis)
-        done = [rows[~np.isin(stride, frame)]]
+        done = [rows[~_is_in(stride, frame)]]
         carried = rows[:0]
         for level in range(len(frame) - 1, 0, -1):
             # A run that passes the end of this axis is a head, whole lines, and a tail.
@@ -135,10 +165,13 @@ def cut(boxes: Boxes, at: Boxes, frame: np.ndarray) -> Cells:
     return Cells(rows[:, BOX], low, Boxes(rows[:, AT], rows[:, EXTENT:STEPS], rows[:, STEPS:]))
 
 
-def _join(x: Cells, y: Cells, frame: np.ndarray, limit: int = 2**62) -> tuple[np.ndarray, ...]:
-    """Up to `limit` pairs of cells that meet, found in a binary tree of bounding boxes over `y`."""
+def _is_in(strides: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    """`np.isin` for a few strides, where it would spend most of its time setting up."""
+    return np.logical_or.reduce([strides == stride for stride in frame])
+
+
+def _tree(y: Cells, frame: np.ndarray) -> _Tree:
     order = np.argsort(y.low @ frame, kind="stable")
-    x_low, x_high = x.low, x.low + x.at.shape
     y_low, y_high = y.low[order], (y.low + y.at.shape)[order]
     leaves = 1 << max(len(y_low) - 1, 0).bit_length()
     low = np.full((2 * leaves, y_low.shape[1]), np.iinfo(np.int64).max)
@@ -148,13 +181,18 @@ def _join(x: Cells, y: Cells, frame: np.ndarray, limit: int = 2**62) -> tuple[np
         left, right = (slice(2 * leaves + side, 4 * leaves, 2) for side in (0, 1))
         np.minimum(low[left], low[right], out=low[leaves : 2 * leaves])
         np.maximum(high[left], high[right], out=high[leaves : 2 * leaves])
-    x_low, x_high = np.ascontiguousarray(x_low), np.ascontiguousarray(x_high)
-    room = 4 * (len(x_low) + len(y_low))
+    return _Tree(y, order, low, high)
+
+
+def _join(x: Cells, tree: _Tree, limit: int = 2**62) -> tuple[np.ndarray, ...]:
+    """Up to `limit` pairs of one of `x` and one of the tree's cells that meet."""
+    x_low, x_high = np.ascontiguousarray(x.low), np.ascontiguousarray(x.low + x.at.shape)
+    room = 4 * (len(x_low) + len(tree.order))
     while True:
         pairs = np.empty((2, min(room, limit)), np.int64)
-        found = _search(x_low, x_high, low, high, pairs, limit)
+        found = _search(x_low, x_high, tree.low, tree.high, pairs, limit)
         if found <= room:
-            return pairs[0, :found], order[pairs[1, :found]]
+            return pairs[0, :found], tree.order[pairs[1, :found]]
         room = found
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tileflow.errors import TileflowError
 from tileflow.graph.boxes import Boxes
-from tileflow.graph.layouts import Layout
+from tileflow.graph.layouts import Finder
 from tileflow.graph.mappings import Variable
 from tileflow.graph.overlaps import Overlap, clash, overlap
 from tileflow.graph.steps import Batch
@@ -60,15 +60,15 @@ def describe_vertex(vertex: int, codelet: str, tile: int, field: str) -> str:
     return f"vertex {vertex} ({codelet} on tile {tile}, field {field!r})"
 
 
-def locate(batch: Batch, name: str, first_vertex: int, layout: Layout) -> Access:
+def locate(batch: Batch, name: str, first_vertex: int, finder: Finder) -> Access:
     """Find a field's regions in the layout of its variable."""
     regions = batch.fields[name]
     counts = np.diff(regions.first)
     vertex = np.repeat(np.arange(len(counts)), counts)
     tile = batch.tile[vertex]
     example, region = regions.index.distinct()
-    pieces = layout.find(regions.index[example])
-    holder = layout.tile[pieces.b]
+    pieces = finder.find(regions.index[example])
+    holder = finder.layout.tile[pieces.b]
 
     home_tile, address = _contiguous_homes(pieces, holder, len(example))
     in_place = (home_tile[region] == tile) | (regions.index.size == 0)

@@ -9,6 +9,7 @@ home is a *message*, from the tile of that home. Three rules turn that into load
 - Tiles 2i and 2i + 1 can receive a region that both want at twice the rate.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -21,6 +22,7 @@ from tileflow.plan.supersteps import Superstep, Transfer, remembered
 from tileflow.targets import Target
 
 ABSENT = -1  # in place of a row that was looked for
+TRANSFERS_AT_ONCE = 16  # in `traffic`, since a sparse product costs more to set up than a small one
 
 
 @dataclass(frozen=True)
@@ -201,20 +203,34 @@ def _add_sends(load: ExchangeLoad, parts: list[Outgoing], itemsize: int, target:
     np.add.at(load.between_chips, (sender // target.tiles, chip), nbytes)
 
 
-def traffic(load: ExchangeLoad, bin_of_tile: np.ndarray) -> np.ndarray:
-    """The bytes [sending bin, receiving bin] that are delivered, with the tiles put in bins."""
+def traffic(runs: Sequence[tuple[Superstep, int]], bin_of_tile: np.ndarray) -> np.ndarray:
+    """The bytes [sending bin, receiving bin] that supersteps deliver, each run so many times."""
     bins = int(bin_of_tile.max()) + 1
     delivered = np.zeros((bins, bins), np.int64)
-    for messages in load.messages:
-        transfer = messages.transfer
-        sender, receiver = bin_of_tile[messages.sender], bin_of_tile[transfer.receiver]
-        offered = csr_array((messages.nbytes, (sender, messages.region)), (bins, transfer.regions))
-        ones = np.ones_like(receiver)
-        taken = csr_array((ones, (transfer.wanted, receiver)), (transfer.regions, bins))
-        delivered += (offered @ taken).toarray()
-        is_own = messages.own_delivery != ABSENT
-        delivered -= np.diag(total(sender[is_own], messages.nbytes[is_own], bins))
+    transfers = [(each, count) for step, count in runs for each in exchange_load(step).messages]
+    for first in range(0, len(transfers), TRANSFERS_AT_ONCE):
+        delivered += _delivered(transfers[first : first + TRANSFERS_AT_ONCE], bin_of_tile, bins)
     return delivered
+
+
+def _delivered(
+    transfers: list[tuple[Messages, int]], bin_of_tile: np.ndarray, bins: int
+) -> np.ndarray:
+    """A product of two sparse matrices: who offers each region's bytes, and who takes them."""
+    offers, takings, regions = [], [], 0
+    for messages, count in transfers:
+        transfer, is_own = messages.transfer, messages.own_delivery != ABSENT
+        offers.append([messages.sender, regions + messages.region, count * messages.nbytes, is_own])
+        takings.append([regions + transfer.wanted, transfer.receiver])
+        regions += transfer.regions
+    sender, region, nbytes, is_own = map(np.concatenate, zip(*offers, strict=True))
+    wanted, receiver = map(np.concatenate, zip(*takings, strict=True))
+
+    sender, receiver = bin_of_tile[sender], bin_of_tile[receiver]
+    offered = csr_array((nbytes, (sender, region)), (bins, regions))
+    taken = csr_array((np.ones_like(receiver), (wanted, receiver)), (regions, bins))
+    not_sent = np.diag(total(sender[is_own], nbytes[is_own], bins))
+    return np.asarray((offered @ taken).toarray() - not_sent)
 
 
 def _delivery(transfer: Transfer, tile: np.ndarray, region: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tileflow.columns import distinct, starts, total
 from tileflow.graph.boxes import Boxes
 from tileflow.graph.codelets import Field, Vertices, frozen
-from tileflow.graph.layouts import Layout
+from tileflow.graph.layouts import Finder, Layout
 from tileflow.graph.mappings import Variable
 from tileflow.graph.overlaps import Overlap, overlap
 from tileflow.graph.steps import Batch, ComputeSet, Copy
@@ -60,6 +60,7 @@ class _Lowering:
     def __init__(self, target: Target, layout_of: Callable[[Variable], Layout]) -> None:
         self.target, self.tiles, self.layout_of = target, target.total_tiles, layout_of
         self.routine = Routine(target)
+        self.finder_of = cache(lambda variable: Finder(layout_of(variable)))
 
     @property
     def now(self) -> int:
@@ -119,8 +120,8 @@ class _Lowering:
         for batch in batches:
             for name, value in batch.fields.items():
                 if isinstance(value, Regions):
-                    layout = self.layout_of(value.variable)
-                    accesses.append(locate(batch, name, first_vertex, layout))
+                    finder = self.finder_of(value.variable)
+                    accesses.append(locate(batch, name, first_vertex, finder))
             first_vertex += len(batch.tile)
 
         by_variable = defaultdict(list)

@@ -1,6 +1,6 @@
 """The whole program's cycles, traffic and bytes. A repeated step counts as often as it runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -219,20 +219,22 @@ def _with_waits(cycles: Folded, idle: np.ndarray) -> Folded:
 def _traffic(schedule: Schedule, counts: np.ndarray) -> dict[str, np.ndarray]:
     """The bytes delivered from each bin of tiles to each, where there are any."""
     target, width = schedule.target, tiles_per_bin(schedule.target)
-    runs: Counter[tuple[Superstep, Site]] = Counter()
+    runs_by_site: dict[Site, Counter[Superstep]] = defaultdict(Counter)
     for step, count in zip(schedule.steps, counts.tolist(), strict=True):
-        runs[step.superstep, step.site] += count if step.superstep.transfers else 0
+        if count and step.superstep.transfers:
+            runs_by_site[step.site][step.superstep] += count
 
     delivered = np.zeros((ceil_div(target.total_tiles, width),) * 2, np.int64)
-    known: dict[tuple[Superstep, bytes], np.ndarray] = {}  # replicas mostly fall in bins alike
-    for (superstep, site), count in (+runs).items():
+    known: dict[tuple[Any, bytes], np.ndarray] = {}  # replicas mostly fall in bins alike
+    for site, counter in runs_by_site.items():
+        runs = tuple(counter.items())
         tiles = site.machine_tiles(np.arange(site.ipus * site.tiles))
         for bins in tiles.reshape(site.replicas, -1) // width:
-            key = superstep, (bins - bins[0]).tobytes()
+            key = runs, (bins - bins[0]).tobytes()
             if key not in known:
-                known[key] = traffic(exchange_load(superstep), bins - bins[0])
+                known[key] = traffic(runs, bins - bins[0])
             span = slice(bins[0], bins[-1] + 1)
-            delivered[span, span] += count * known[key]
+            delivered[span, span] += known[key]
     source, destination = np.nonzero(delivered)
     return {
         "traffic_bytes": delivered[source, destination],
