@@ -83,14 +83,12 @@ def _extra_operand_bytes(
     """What each of a share's places holds of q and s beyond an even part, which can be negative.
 
     Operands that already have a mapping are counted as if they had not, so that equal layers are
-    estimated alike.
+    estimated alike. For the AMP, their transposed copies take their place.
     """
     tiles, itemsize = job.target.total_tiles, job.kind.dtype.itemsize
     even_bytes = (q.size + s.size) * itemsize // tiles
     places = job.chips * job.tiles
-    if job.kind.is_amp:
-        return np.full(places, even_bytes)  # for their transposed copies
-    if graph.settings["placement"] == "linear":
+    if job.kind.is_amp or graph.settings["placement"] == "linear":
         return np.zeros(places, np.int64)
     elements = np.zeros(tiles, np.int64)
     for homes in q_homes(job, blocks, q), s_homes(job, blocks, s):
