@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from heapq import heappop, heappush
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -111,21 +112,33 @@ class Solver:
     def _best_variant(
         self, problem: Problem, variants: Sequence[Variant], budget: Budget
     ) -> Solution:
-        """Plan the variants in full, the most promising first, and keep the best."""
+        """Plan the variants in full, the most promising first, and keep the best.
+
+        The queue has the best rank that each could have. One whose estimate turns out to count
+        against it goes back in the queue, and so is planned only if none of the others is better.
+        """
         best, best_rank = None, (np.inf, np.inf)
         refusals: dict[int, TileflowError] = {}
         link_cycles: dict[str | None, int] = {}  # by `link_traffic`
-        for number, variant in sorted(enumerate(variants), key=lambda each: each[1].least_cycles):
-            if best_rank <= (0, variant.least_cycles + link_cycles.get(variant.link_traffic, 0)):
+        queue = sorted((0.0, each.least_cycles, number) for number, each in enumerate(variants))
+        while queue:
+            least_against, least_cycles, number = heappop(queue)
+            traffic = variants[number].link_traffic
+            if best_rank <= (least_against, least_cycles + link_cycles.get(traffic, 0)):
                 continue
+            method = replace(problem, operation=variants[number].operation)
             try:
-                solution = self._solve_alone(replace(problem, operation=variant.operation), budget)
+                against = _against(self._pick(method, budget), budget)
+                if against > least_against:
+                    heappush(queue, (against, least_cycles, number))
+                    continue
+                solution = self._solve_alone(method, budget)
             except TileflowError as refusal:  # as of a pinned partition that this one cannot have
                 refusals[number] = refusal
                 continue
-            if variant.link_traffic is not None and variant.link_traffic not in link_cycles:
+            if traffic is not None and traffic not in link_cycles:
                 routine, site = solution.emitted.routine, self._first_chips(problem.ipus)
-                link_cycles[variant.link_traffic] = routine_link_cycles(routine, site, self.machine)
+                link_cycles[traffic] = routine_link_cycles(routine, site, self.machine)
             if (rank := self._rank(solution, budget)) < best_rank:
                 best, best_rank = solution, rank
         if best is None:
@@ -151,7 +164,7 @@ class Solver:
         """A sort key for variants: the bytes that count against one, and then its cycles."""
         routine, ipus = solution.emitted.routine, solution.method.ipus
         over_capacity = routine_peak_bytes(routine) - budget.aim.tile_memory
-        against = solution.pick.rank(budget)[0] if solution.pick else 0
+        against = _against(solution.pick, budget)
         site = self._first_chips(ipus)
         return max(over_capacity, against), routine_cycles(routine, site, self.machine)
 
@@ -218,3 +231,8 @@ class _InnerOperations:
         method, choice = self.solver.decide(problem, self.aim)
         self.had_a_choice |= method != operation or choice != Choice()
         return method.emit(draft, choice, *operands)
+
+
+def _against(chosen: Pick | None, budget: Budget) -> float:
+    """The bytes that count against a variant by its estimate."""
+    return chosen.rank(budget)[0] if chosen else 0
