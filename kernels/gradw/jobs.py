@@ -1,5 +1,6 @@
 """One variant of a GradW on some chips: its codelet, its shares of the batch, and its limits."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,9 +10,10 @@ from tileflow import Target, TileflowError
 from tileflow.columns import ceil_div, split_bounds
 from tileflow.kernels.gradw.kinds import CodeletKind
 from tileflow.kernels.masks import FrozenMask
+from tileflow.kernels.reduction.stages import stage_count
 
 MAX_BLOCKS = 2**24  # of the codelet's size, counted once for each share of the batch
-SUMMED_PER_CYCLE = 4  # a tile cannot receive and add more of the shares' elements than this
+SUMMED_PER_CYCLE = 4  # a tile cannot add more of the shares' elements than this
 
 
 @dataclass(frozen=True)
@@ -102,18 +104,33 @@ class Job:
         )
 
     def least_cycles(self) -> float:
-        """A lower bound: the products on the fullest tile, and the sum of the shares.
+        """A lower bound: the fullest tile's panels and products, and the sum of the shares.
 
         It leaves out the links between chips, on which all the jobs of one codelet spend alike.
         """
         if not self.block_count:
             return 0
         blocks = ceil_div(self.block_count, self.chips * self.tiles)
-        cycles = float(self.kind.least_cycles(blocks, 1, self.longest_share))
-        if self.batch_parallel > 1:
-            terms = self.batch_parallel * self.block_count * self.kind.side**2
-            cycles += terms / (self.chips * self.target.tiles) / SUMMED_PER_CYCLE
-        return cycles
+        panels = math.ceil(2 * math.sqrt(blocks))  # if the blocks formed a solid square
+        arrival = self._least_arrival(panels * self.shortest_share * self.kind.grain_bytes)
+        products = self.kind.least_cycles(blocks, 1, self.longest_share)
+        return float(arrival + products + self._least_summing())
+
+    def _least_arrival(self, nbytes: float) -> float:
+        """The cycles until a tile has so many bytes, be they received in pairs or copied."""
+        target = self.target
+        rate = max(target.exchange_bandwidth * (1 + target.paired_receive), target.copy_bandwidth)
+        return target.sync_cycles + nbytes / rate
+
+    def _least_summing(self) -> float:
+        """The first stage's cycles if it is spread evenly, and the barriers of the others."""
+        if self.batch_parallel == 1:
+            return 0
+        terms = self.batch_parallel * self.block_count * self.kind.side**2
+        terms_per_tile = terms / (self.chips * self.target.tiles)
+        arrival = self._least_arrival(terms_per_tile * self.kind.partials.itemsize)
+        barriers = (stage_count(self.batch_parallel) - 1) * self.target.sync_cycles
+        return float(arrival + terms_per_tile / SUMMED_PER_CYCLE + barriers)
 
     def check(self) -> None:
         """Refuse a job that cannot be spread as it asks."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tileflow import Choice, Field, Graph, Tensor
+from tileflow import Choice, Field, Graph, Tensor, TileflowError
 from tileflow.columns import expand
 from tileflow.kernels.gradw.arithmetic import codelet
 from tileflow.kernels.gradw.homes import q_homes, s_homes
@@ -12,9 +12,18 @@ from tileflow.kernels.gradw.vertices import result_regions, share_vertices
 from tileflow.kernels.grids import remedy, spelt
 from tileflow.kernels.transpose import block_transpose
 
+# Each slice is a step to plan. A user who wants more must ask for them, and then wait.
+MAX_UNPINNED_SLICES = 512
+
 
 def partial_sums(graph: Graph, job: Job, choice: Choice, q: Tensor, s: Tensor, name: str) -> Tensor:
     """Emit the products, and return their sums [share of a replica, replica, block, row, col]."""
+    if job.batch_split is None and choice.slices > MAX_UNPINNED_SLICES:
+        raise TileflowError(
+            f"the batch needs {choice.slices:,} slices to fit, which is past the planner's limit "
+            f"of {MAX_UNPINNED_SLICES}; share it among more tiles with batch_parallel=auto, or "
+            f"ask for batch_split={choice.slices}, which is slow to plan"
+        )
     if job.kind.is_amp:
         q = block_transpose(graph, q, job.kind.side, pad_to=job.block)
         s = block_transpose(graph, s, job.kind.side, pad_to=job.block)
