@@ -6,6 +6,7 @@ GRADW.S is Block16x16SparseDenseMatMulGradW_half_half.S, and the layer has `q`, 
 """
 
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from benchmark import float16_gradw, same_bits, timed
 
 import tileflow as tfl
 from tileflow import asm
+from tileflow.kernels.gradw.operation import SparseGradW
 
 HEADERS = Path(__file__).parents[1] / "tests/asm/headers"
 
@@ -22,20 +24,39 @@ def state(q, s, r, meta):
     return [s, q, r, meta + 12, q.shape[0], q.shape[1] // 4, s.shape[1] // 4]
 
 
+@dataclass(frozen=True)
+class AssemblyGradW(SparseGradW):
+    """The kernel's own vertices, with the assembly as their codelet."""
+
+    source: str
+
+    def emit(self, graph, choice, q, s):
+        grad = super().emit(graph, choice, q, s)
+        (vertices,) = graph.statements.pop().action.batches()
+        program = asm.assemble(self.source, HEADERS)
+        entry = "Block16x16SparseDenseMultiplyGradWHH"
+        codelet = asm.codelet(program, entry, state, updates="r", gathers=["q", "s"])
+        tfl.kernels.fill(graph, grad, 0)  # which stands in for the supervisor's clearing
+        with graph.compute_set("assembly") as step:
+            fields = {name: vertices.fields[name] for name in ("q", "s", "r", "meta")}
+            step.add(codelet, vertices.tile, **fields)
+        return grad
+
+
+def assembly_plan(source, layer):
+    """The workload's graph, with its one operation replaced."""
+    graph = tfl.build("gradw", layer, tiles=64, batch_split=1)
+    (statement,) = graph.operations
+    operation = AssemblyGradW(**vars(statement.action.operation), source=source)
+    statement = replace(statement, action=replace(statement.action, operation=operation))
+    graph.operations[:] = graph.statements[:] = [statement]
+    return graph.plan()
+
+
 def main(source, layer):
     arrays = dict(np.load(layer))
-    graph = tfl.build("gradw", layer, tiles=64, batch_split=1)
-    fast = graph.plan().run()
-
-    # The same vertices, with the assembly as their codelet. A fill stands in for their clearing.
-    (vertices,), program = graph.steps.pop().batches(), asm.assemble(source, HEADERS)
-    entry = "Block16x16SparseDenseMultiplyGradWHH"
-    codelet = asm.codelet(program, entry, state, updates="r", gathers=["q", "s"])
-    tfl.kernels.fill(graph, graph.outputs["grad"], 0)
-    with graph.compute_set("assembly") as step:
-        fields = {name: vertices.fields[name] for name in ("q", "s", "r", "meta")}
-        step.add(codelet, vertices.tile, **fields)
-    plan = graph.plan()
+    fast = tfl.run("gradw", layer, tiles=64, batch_split=1)
+    plan = assembly_plan(source, layer)
     run = plan.run(progress=False)
 
     slots = run["profile/slots"].values[1]

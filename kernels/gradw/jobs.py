@@ -11,6 +11,8 @@ from tileflow.columns import ceil_div, split_bounds
 from tileflow.kernels.gradw.kinds import CodeletKind
 from tileflow.kernels.masks import FrozenMask
 from tileflow.kernels.reduction.stages import stage_count
+from tileflow.kernels.transpose.costs import TRANSPOSE
+from tileflow.numerics import WORKERS
 
 MAX_BLOCKS = 2**24  # of the codelet's size, counted once for each share of the batch
 SUMMED_PER_CYCLE = 4  # a tile cannot add more of the shares' elements than this
@@ -104,7 +106,7 @@ class Job:
         )
 
     def least_cycles(self) -> float:
-        """A lower bound: the fullest tile's panels and products, and the sum of the shares.
+        """A lower bound for the transposes, the fullest tile's panels and products, and the sum.
 
         It leaves out the links between chips, on which all the jobs of one codelet spend alike.
         """
@@ -112,14 +114,26 @@ class Job:
             return 0
         blocks = ceil_div(self.block_count, self.chips * self.tiles)
         panels = math.ceil(2 * math.sqrt(blocks))  # if the blocks formed a solid square
-        arrival = self._least_arrival(panels * self.shortest_share * self.kind.grain_bytes)
+        nbytes = panels * self.shortest_share * self.kind.grain_bytes
+        arrival = self._least_arrival(nbytes, may_pair=min(self.tiles, self.block_count) > 1)
         products = self.kind.least_cycles(blocks, 1, self.longest_share)
-        return float(arrival + products + self._least_summing())
+        return float(self._least_transposing() + arrival + products + self._least_summing())
 
-    def _least_arrival(self, nbytes: float) -> float:
-        """The cycles until a tile has so many bytes, be they received in pairs or copied."""
+    def _least_transposing(self) -> float:
+        """The transposes' inner loops, spread evenly. A worker takes whole panels."""
+        if not self.kind.is_amp:
+            return 0
+        slots, side = TRANSPOSE[self.kind.dtype.itemsize].slots, self.kind.side
+        slots_per_grain = slots(1, 2, side) - slots(1, 1, side)
+        panels_per_worker = sum(max(1, size * self.ratio / WORKERS) for size in self.mask.shape)
+        tiles = self.replicas * self.chips * self.target.tiles
+        return float(WORKERS * slots_per_grain * panels_per_worker * self.grains / tiles)
+
+    def _least_arrival(self, nbytes: float, may_pair: bool) -> float:
+        """The cycles until a tile has so many bytes. Neighbours that want the same may pair up."""
         target = self.target
-        rate = max(target.exchange_bandwidth * (1 + target.paired_receive), target.copy_bandwidth)
+        listeners = 2 if may_pair and target.paired_receive else 1
+        rate = max(listeners * target.exchange_bandwidth, target.copy_bandwidth)
         return target.sync_cycles + nbytes / rate
 
     def _least_summing(self) -> float:
@@ -128,7 +142,7 @@ class Job:
             return 0
         terms = self.batch_parallel * self.block_count * self.kind.side**2
         terms_per_tile = terms / (self.chips * self.target.tiles)
-        arrival = self._least_arrival(terms_per_tile * self.kind.partials.itemsize)
+        arrival = self._least_arrival(terms_per_tile * self.kind.partials.itemsize, may_pair=False)
         barriers = (stage_count(self.batch_parallel) - 1) * self.target.sync_cycles
         return float(arrival + terms_per_tile / SUMMED_PER_CYCLE + barriers)
 

@@ -17,6 +17,7 @@ from support import (
     special_values,
 )
 from tileflow.kernels.gradw import metainfo
+from tileflow.kernels.gradw.operation import SparseGradW
 from tileflow.workloads.random_masks import random_mask
 
 
@@ -369,3 +370,45 @@ def test_the_early_refusal_counts_the_bytes_of_the_type():
     for dtype, size in ("float16", "20.0 GB"), ("float32", "40.0 GB"):
         with pytest.raises(tfl.OutOfTileMemory, match=size):
             tfl.build("gradw", rows=10**5, cols=10**5, batch=1, density=1, dtype=dtype)
+
+
+def test_a_batch_that_needs_very_many_slices_is_refused_with_a_remedy():
+    options = {"rows": 16, "cols": 16, "batch": 5_000_000, "density": 1}
+    with pytest.raises(tfl.TileflowError, match="batch_parallel=auto, or ask for batch_split=850"):
+        tfl.build("gradw", **options).plan()
+    assert tfl.build("gradw", batch_parallel=1472, **options).plan().fits
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rows": 16, "cols": 16, "batch": 2000, "density": 1},
+        {"rows": 100, "cols": 200, "batch": 96, "block": 4, "ipus": 2},
+        {"rows": 64, "cols": 64, "batch": 96, "density": 1, "dtype": "float32"},
+    ],
+)
+@pytest.mark.parametrize("method", ["vector", "amp"])
+@pytest.mark.parametrize("shares", [1, 5])
+def test_a_variant_takes_no_less_than_its_bound(options, method, shares):
+    g = tfl.build("gradw", tiles=10, method=method, batch_parallel=shares, **options)
+    applied = g.operations[0].action
+    (variant,) = applied.operation.variants(g, *applied.operands)
+    assert 0 < variant.least_cycles <= g.plan().profile.total_cycles
+
+
+@pytest.mark.parametrize(("batch", "chips_planned"), [(64, 1), (65, 2)])
+def test_equal_replicas_are_planned_as_one_chip(monkeypatch, batch, chips_planned):
+    planned, emit = [], SparseGradW.emit
+
+    def noting_chips(self, draft, *rest):
+        planned.append(draft.target.ipus)
+        return emit(self, draft, *rest)
+
+    monkeypatch.setattr(SparseGradW, "emit", noting_chips)
+    inputs = layer(40, 48, batch)
+    inputs |= {name: inputs[name].round() for name in "qs"}
+    g = tfl.build("gradw", inputs, tiles=4, ipus=2, parallel="data")
+    assert not planned
+    assert_run(g.plan().run(), grad=reference(**inputs))
+    assert planned == [chips_planned]
+    np.testing.assert_array_equal(g.reference()["grad"], reference(**inputs))

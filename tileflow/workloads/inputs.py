@@ -17,18 +17,21 @@ DEFAULT_SIZE = 2**16
 
 def normal(graph: Graph, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Generated:
     """Standard normal values, each of which depends only on the seed, the name and its index."""
-    key = np.uint64(graph.seed), np.uint64(zlib.crc32(name.encode()) << 32)
-    return Generated(shape, np.dtype(dtype), partial(_normal_at, *key))
+    seed, modifier = np.uint64(graph.seed), np.uint64(zlib.crc32(name.encode()) << 32)
+    return Generated(shape, np.dtype(dtype), partial(_normal_at, seed, modifier))
 
 
 def _normal_at(seed: np.uint64, modifier: np.uint64, index: np.ndarray) -> np.ndarray:
     """The top 16 bits pick one of as many equally likely intervals, and the next a point in it."""
-    words, (edges, widths) = random_words(index, seed, modifier).view(np.uint16), _intervals()
-    return edges.take(words[3::4]) + widths.take(words[3::4]) * words[2::4]
+    quarters = random_words(index, seed, modifier).view(np.uint16)
+    interval, point = quarters[3::4], quarters[2::4]
+    edges, spacing = _intervals()
+    return edges.take(interval) + spacing.take(interval) * point
 
 
 @cache
 def _intervals() -> tuple[np.ndarray, np.ndarray]:
+    """The edges of the equally likely intervals, and the spacing of the points in each."""
     edges = ndtri(np.linspace(2**-19, 1 - 2**-19, 2**16 + 1)).astype(np.float32)
     return edges, np.diff(edges) / 2**16
 
@@ -36,7 +39,8 @@ def _intervals() -> tuple[np.ndarray, np.ndarray]:
 def agreed(name: str, default: int, given: int | None, axis: int, **arrays: Any) -> int:
     """A size, from its parameter or from an axis of the inputs. All that give it must agree."""
     sizes = {f"in {source}": a.shape[axis] for source, a in arrays.items() if a is not None}
-    sizes |= {} if given is None else {"as a parameter": given}
+    if given is not None:
+        sizes["as a parameter"] = given
     if len(set(sizes.values())) > 1:
         claims = ", ".join(f"{size} {source}" for source, size in sizes.items())
         raise TileflowError(f"the shapes do not match: {name} is {claims}")
@@ -44,12 +48,17 @@ def agreed(name: str, default: int, given: int | None, axis: int, **arrays: Any)
 
 
 def check_summed(**sides: tuple[Any, int]) -> None:
-    """A product sums an axis of each of two matrices by position, so their labels must agree."""
-    names, ((a, i), (b, j)) = " and ".join(sides), sides.values()
+    """A product sums an axis of each of two matrices by position, so their labels must agree.
+
+    Each keyword is an input's name, with its values and the axis that is summed.
+    """
+    names = " and ".join(sides)
+    (a, a_axis), (b, b_axis) = sides.values()
     if not (hasattr(a, "dims") and hasattr(b, "dims")):
         return
-    dim, other = a.dims[i], b.dims[j]
-    if dim != other and len({*a.dims} & {*b.dims}) == 1 and (dim in b.dims or other in a.dims):
+    dim, other = a.dims[a_axis], b.dims[b_axis]
+    shared = set(a.dims) & set(b.dims)
+    if dim != other and shared in ({dim}, {other}):
         raise TileflowError(
             f"{names} are {a.dims} and {b.dims}, so {dim} would meet {other}: transpose one"
         )
@@ -65,6 +74,7 @@ def native_dtype(values: Any) -> Any:
 
 
 def all_or_none(**arrays: Any) -> None:
+    """Refuse inputs that belong together, if only some of them are given."""
     missing = [name for name, array in arrays.items() if array is None]
     if 0 < len(missing) < len(arrays):
         raise TileflowError(f"the input {missing[0]} is missing: give {' and '.join(arrays)}")

@@ -20,13 +20,20 @@ def random_mask(
     """
     rows, cols = limited(shape)
     rng = np.random.default_rng([zlib.crc32(b"mask"), 0, seed])
-    rank = rng.standard_exponential(shape)
+    rank = rng.standard_exponential(shape)  # the blocks with the lowest are kept
     if structure == "banded":
-        # The distance from the diagonal is a whole number, and chance only breaks its ties.
-        along, down = (2 * np.arange(cols) + 1) * rows, (2 * np.arange(rows) + 1) * cols
-        rank = np.abs(along - down[:, None]) + rank / (1 + rank)
+        # The distance is a whole number, and chance, being below 1, only breaks its ties.
+        rank = _distance_from_diagonal(rows, cols) + rank / (1 + rank)
     elif structure == "powerlaw":
         rank *= 1 + rng.permutation(rows)[:, None]
-    mask, kept = np.zeros(shape, bool), round(density * rows * cols)
+    kept = round(density * rows * cols)
+    mask = np.zeros(shape, bool)
     mask.flat[np.argpartition(rank, kept - 1, axis=None)[:kept]] = True
     return mask
+
+
+def _distance_from_diagonal(rows: int, cols: int) -> np.ndarray:
+    """How far each block's centre is from the diagonal, scaled so as to be a whole number."""
+    across = (2 * np.arange(cols) + 1) * rows
+    down = (2 * np.arange(rows) + 1) * cols
+    return np.asarray(np.abs(across - down[:, None]))
