@@ -64,6 +64,16 @@ def test_every_method_learns_on_any_machine(method, options):
     assert distance(run["outputs/grad_x"].values, grad_x) < tolerance
 
 
+@pytest.mark.parametrize("method", ["vector", "dense"])
+@pytest.mark.parametrize("machine", [{}, {"ipus": 2, "parallel": "data"}])
+def test_the_reference_of_the_whole_program_is_the_float64_model(method, machine):
+    options = {"keep": 1, "steps": 4, "tiles": 3, "dtype": "float32"} | machine
+    reference = tfl.build("train-step", PROBLEM, method=method, **options).reference()
+    losses, _, grad_x = model(4, KEPT | (method == "dense"))
+    np.testing.assert_allclose(reference["loss"], losses, rtol=1e-6)
+    assert distance(reference["grad_x"], grad_x) < 1e-6
+
+
 def test_the_backward_pass_has_the_hardware_mask_of_the_forward_one():
     """With x the identity, w = 1 and y = -1, a kept output moves its weight by (2 + 1) * 2."""
     inputs = {"x": np.eye(32), "y": -np.ones((32, 32)), "w": np.ones((32, 32))}

@@ -6,21 +6,28 @@ stay alike under stochastic rounding too.
 """
 
 import math
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from tileflow import Codelet, Cost, Generated, Graph, Tensor, TileflowError, Vertices, kernels
+from tileflow import Generated, Graph, Tensor, TileflowError, kernels
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Parallel, labelled_blocks
+from tileflow.kernels.losses import record_loss
 from tileflow.kernels.random.operation import Stream
 from tileflow.kernels.transpose import Block
-from tileflow.kernels.vectors import VECTOR_BYTES, dealt, joined, on_tiles_of
 from tileflow.parameters import Count, File, Fraction, Range
 from tileflow.workloads.inputs import all_or_none, check_summed, given_input
-from tileflow.workloads.layers import LayerParameters, batch_matrices, layer_of, weight_blocks
+from tileflow.workloads.layers import (
+    LayerParameters,
+    SparseLayer,
+    batch_matrices,
+    layer_of,
+    weight_blocks,
+)
 from tileflow.workloads.patterns import Level
 from tileflow.workloads.random_masks import Structure
 
@@ -75,101 +82,124 @@ def train_step(
         dtype=dtype,
     )
     layer = layer_of(graph, given, w=w, mask=mask, row_inputs={"y": y}, col_inputs={"x": x})
-    mask = layer.mask
     check_summed(w=(w, 1), x=(x, 1))
     check_summed(w=(w, 0), y=(y, 1))
-    rows, cols, batch = layer.rows, layer.cols, layer.batch
-    x = given_input(graph, "x", x, (batch, cols), dtype)
-    y = given_input(graph, "y", y, (batch, rows), dtype)
+    x = given_input(graph, "x", x, (layer.batch, layer.cols), dtype)
+    y = given_input(graph, "y", y, (layer.batch, layer.rows), dtype)
 
-    def zeros(name: str, *shape: int) -> Tensor:
-        return graph.input(name, Generated(shape, dtype, np.zeros_like))
-
-    shape = (rows, cols) if is_dense else (int(mask.sum()), block, block)
-    if w is None:
-        w = zeros("w", *shape)
-    elif is_dense:
-        w = given_input(graph, "w", as_array("w", w), shape, dtype)
-    else:
-        w = weight_blocks(graph, w, mask, block, dtype)
-    velocity = zeros("velocity", *shape)
-    is_shared = graph.settings["parallel"] == "data" and graph.target.ipus > 1
+    gradw_options = {
+        "method": method,
+        "batch_split": batch_split,
+        "batch_parallel": batch_parallel,
+        "partition": partition,
+    }
+    linear = (
+        _DenseLinear(graph, layer, partials)
+        if is_dense
+        else _SparseLinear(graph, layer, partials, block, gradw_options)
+    )
+    w = _zeros(graph, "w", linear.shape, dtype) if w is None else linear.given_weights(w, dtype)
+    velocity = _zeros(graph, "velocity", linear.shape, dtype)
+    is_data_parallel = graph.settings["parallel"] == "data" and len(graph.chips) > 1
+    # With one modifier, both passes of a step have the same mask.
     dropout = partial(kernels.dropout, graph, keep=keep, modifier=0, stream=stream)
-    sampled = range(0, steps, math.ceil(steps / MOST_LOSSES))
+    recorded_steps = range(0, steps, math.ceil(steps / MOST_LOSSES))
 
     with graph.repeat(steps):
-        mine = kernels.all_gather(graph, w, grain=block**2) if is_shared else w
-        if is_dense:
-            flipped = mine.transpose(*range(mine.ndim - 2), -1, -2)
-            out = kernels.matmul(graph, x, flipped, partials=partials)
-        else:
-            out = kernels.sparse_matmul(graph, mine, x, mask, width=rows, partials=partials)
-        error = dropout(out.labelled_as(y))
+        weights = kernels.all_gather(graph, w, grain=block**2) if is_data_parallel else w
+        error = dropout(linear.forward(weights, x).labelled_as(y))
         kernels.scaled_add(graph, error, y, b=-1, form="x+by")
-        losses = _record_loss(graph, error, sampled)
-        q = dropout(error)
-        graph.keep_only(mine, q)
-        if is_dense:
-            grad_x = kernels.matmul(graph, q, mine, partials=partials)
-            graph.keep_only(q, grad_x)
-            grad = kernels.matmul(graph, q.T, x, partials=partials, sharded=True)
-        else:
-            grad_x = kernels.sparse_matmul(
-                graph, mine, q, mask, transposed=True, width=cols, partials=partials
-            )
-            graph.keep_only(q, grad_x)
-            grad = kernels.sparse_gradw(
-                graph, q, x, mask, block=block, partials=partials, method=method,  # type: ignore[arg-type]
-                batch_split=batch_split, batch_parallel=batch_parallel, partition=partition,
-                sharded=True,
-            )  # fmt: skip
-        graph.map_like(velocity, w)
-        _update(graph, velocity, grad, 1 - momentum, 1 / batch)
-        _update(graph, w, velocity, decay, -learning_rate)
+        losses = record_loss(graph, error, recorded_steps)
 
-    if not is_dense:
-        w = labelled_blocks(w, y, x, mask)
-    graph.output("w", w if w.dims else w.labelled(["row", "col"]))
+        grad_y = dropout(error)
+        grad_x = linear.input_gradient(weights, grad_y)
+        grad_w = linear.weight_gradient(grad_y, x)
+
+        graph.map_like(velocity, w)
+        _update(graph, velocity, grad_w, decay=1 - momentum, scale=1 / layer.batch)
+        _update(graph, w, velocity, decay=decay, scale=-learning_rate)
+
+    graph.output("w", linear.labelled(w, y, x))
     graph.output("grad_x", grad_x.labelled_as(x) if x.dims else grad_x.labelled(["batch", "input"]))
-    graph.output(
-        "loss", kernels.sum(graph, losses).labelled(["iteration"], {"iteration": np.array(sampled)})
-    )
+    loss = kernels.sum(graph, losses)
+    graph.output("loss", loss.labelled(["iteration"], {"iteration": np.array(recorded_steps)}))
     return layer.parameters | {"partials": partials or dtype}
 
 
-def _update(graph: Graph, x: Tensor, y: Tensor, a: float, b: float) -> None:
-    """x - a x + b y, which has a codelet of its own only in half."""
+@dataclass(frozen=True)
+class _DenseLinear:
+    """The three products of a layer whose weights are [rows, cols].
+
+    In a data-parallel graph, the weights come with one more axis in front, for each chip's copy.
+    """
+
+    graph: Graph
+    layer: SparseLayer
+    partials: Dtype | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layer.rows, self.layer.cols
+
+    def given_weights(self, values: Any, dtype: Dtype) -> Tensor:
+        return given_input(self.graph, "w", as_array("w", values), self.shape, dtype)
+
+    def labelled(self, w: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return w if w.dims else w.labelled(["row", "col"])
+
+    def forward(self, w: Tensor, x: Tensor) -> Tensor:
+        transposed = w.transpose(*range(w.ndim - 2), -1, -2)
+        return kernels.matmul(self.graph, x, transposed, partials=self.partials)
+
+    def input_gradient(self, w: Tensor, grad_y: Tensor) -> Tensor:
+        return kernels.matmul(self.graph, grad_y, w, partials=self.partials)
+
+    def weight_gradient(self, grad_y: Tensor, x: Tensor) -> Tensor:
+        return kernels.matmul(self.graph, grad_y.T, x, partials=self.partials, sharded=True)
+
+
+@dataclass(frozen=True)
+class _SparseLinear:
+    """The same for a layer whose weights are the blocks [block, row, col] that its mask keeps."""
+
+    graph: Graph
+    layer: SparseLayer
+    partials: Dtype | None
+    block: Block
+    gradw_options: dict[str, Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return int(self.layer.mask.sum()), self.block, self.block
+
+    def given_weights(self, values: Any, dtype: Dtype) -> Tensor:
+        return weight_blocks(self.graph, values, self.layer.mask, self.block, dtype)
+
+    def labelled(self, w: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return labelled_blocks(w, y, x, self.layer.mask)
+
+    def forward(self, w: Tensor, x: Tensor) -> Tensor:
+        mask, rows = self.layer.mask, self.layer.rows
+        return kernels.sparse_matmul(self.graph, w, x, mask, width=rows, partials=self.partials)
+
+    def input_gradient(self, w: Tensor, grad_y: Tensor) -> Tensor:
+        mask, cols = self.layer.mask, self.layer.cols
+        return kernels.sparse_matmul(
+            self.graph, w, grad_y, mask, transposed=True, width=cols, partials=self.partials
+        )
+
+    def weight_gradient(self, grad_y: Tensor, x: Tensor) -> Tensor:
+        options = {"block": self.block, "partials": self.partials, **self.gradw_options}
+        return kernels.sparse_gradw(self.graph, grad_y, x, self.layer.mask, sharded=True, **options)
+
+
+def _zeros(graph: Graph, name: str, shape: tuple[int, ...], dtype: Dtype) -> Tensor:
+    return graph.input(name, Generated(shape, dtype, np.zeros_like))
+
+
+def _update(graph: Graph, x: Tensor, y: Tensor, *, decay: float, scale: float) -> None:
+    """Make `x` into `x - decay * x + scale * y`. That form has a codelet only in half."""
     if x.dtype == np.float16:
-        kernels.scaled_add(graph, x, y, a=a, b=b)
+        kernels.scaled_add(graph, x, y, a=decay, b=scale)
     else:
-        kernels.scaled_add(graph, x, y, a=1 - a, b=b, form="ax+by")
-
-
-def _record_loss(graph: Graph, error: Tensor, sampled: range) -> Tensor:
-    """Each tile's part of the loss [tile, sample], which stays there until the end."""
-    tile, fields = on_tiles_of(graph, error, error=error)
-    shape = len(tile), len(sampled)
-    losses = graph.input("losses", Generated(shape, np.float32, np.zeros_like))
-    graph.map(rows := losses.boxes(np.arange(len(tile))[:, None] * [1, 0], [1, shape[1]]), tile)
-    with graph.compute_set("loss") as step:
-        step.add(LOSS, tile, losses=rows, every=sampled.step, scale=0.5 / error.shape[0], **fields)
-    return losses
-
-
-def _loss(vertices: Vertices) -> None:
-    (error, begin), losses = joined(vertices["error"]), vertices["losses"]
-    sample, skipped = divmod(vertices.iteration, vertices["every"][0])
-    for k, size in enumerate([] if skipped else vertices["error"].sizes()):
-        with np.errstate(all="ignore"):
-            squares = np.square(error[begin[k] :][:size], dtype=np.float64).sum()
-            losses.data[losses.offset[k] + sample] = squares * vertices["scale"][k]
-
-
-def _loss_cost(vertices: Vertices) -> Cost:
-    """An estimate: a slot for each vector, and 40 to start and to join the workers' sums."""
-    error = vertices["error"]
-    turns = dealt(-(-error.sizes() * error.data.itemsize // VECTOR_BYTES))
-    return Cost((40 + turns)[:, None], busy_workers=np.count_nonzero(turns, axis=1))
-
-
-LOSS = Codelet("SumOfSquares", _loss, _loss_cost, updates=("losses",), reference=_loss)
+        kernels.scaled_add(graph, x, y, a=1 - decay, b=scale, form="ax+by")
