@@ -16,7 +16,6 @@ from tileflow import Graph, TileflowError
 from tileflow.columns import ceil_div, part_counts
 
 MOST_COUNTS = 24  # of parts to try along one axis
-MAX_TILE_SLICES = 2**22  # each slice is a step to plan
 
 
 class Cells(NamedTuple):
@@ -144,11 +143,6 @@ def check_pinned(pinned: Sequence[int] | None, sizes: np.ndarray) -> list[int]:
             f"partition {spelt(pinned)} has more parts than the {spelt(sizes)} to cut on a chip"
         )
     return list(sizes.tolist())
-
-
-def check_slices(graph: Graph, slices: int) -> None:
-    if slices > (most := max(512, MAX_TILE_SLICES // graph.target.total_tiles)):
-        raise TileflowError(f"{slices:,} slices are past the limit of {most:,} on these tiles")
 
 
 def remedy(**is_pinned: Any) -> str:
