@@ -1,6 +1,6 @@
 """A training run's loss, which each tile records for its own part of the error as the run goes.
 
-Nothing is exchanged inside the loop. `kernels.sum` adds the tiles' records up after it.
+Nothing is exchanged inside the loop. `total_loss` adds the tiles' records up after it.
 """
 
 from collections.abc import Sequence
@@ -16,11 +16,13 @@ from tileflow import (
     Graph,
     Occasion,
     Operation,
-    Replication,
+    Regions,
+    Result,
     Tensor,
     Vertices,
 )
 from tileflow.columns import ceil_div
+from tileflow.kernels.reduction import operation as reduction
 from tileflow.kernels.vectors import VECTOR_BYTES, dealt, joined, on_tiles_of
 
 START_SLOTS = 40  # an estimate, for a worker to start and to join the workers' sums
@@ -29,13 +31,35 @@ START_SLOTS = 40  # an estimate, for a worker to start and to join the workers' 
 def record_loss(graph: Graph, error: Tensor, turns: range) -> Tensor:
     """Record half the squared `error` [batch, ...], averaged over the batch, in a loop's turns.
 
-    `turns` starts at 0. The result is [tile, turn], and its sum over the tiles is the loss.
+    `turns` starts at 0. The result has a row on each tile, with a column for each of the turns.
     """
     tiles = len(graph.chips) * graph.target.tiles
     losses = graph.input("losses", Generated((tiles, len(turns)), np.float32, np.zeros_like))
-    graph.map_blocked(losses, (tiles, 1))
+    if not graph.may_place(losses):
+        graph.map_blocked(losses, (tiles, 1))
     graph.apply(Loss(every=turns.step, scale=0.5 / error.shape[0]), error, losses)
     return losses
+
+
+def total_loss(graph: Graph, error: Tensor, losses: Tensor) -> Tensor:
+    """The loss in each recorded turn, from what `record_loss` gave for this `error`."""
+    total: Tensor = graph.apply(TotalLoss(), error, losses)
+    return total
+
+
+@dataclass(frozen=True)
+class TotalLoss(Operation):
+    """It reads no value of `error`. Its mapping tells which tiles have recorded anything."""
+
+    def result(self, error: Tensor, losses: Tensor) -> Result:
+        return Result("sum", losses.shape[1:], losses.dtype)
+
+    def reference(self, error: np.ndarray, losses: np.ndarray) -> np.ndarray:
+        return np.asarray(losses.sum(axis=0))
+
+    def emit(self, graph: Graph, choice: Choice, error: Tensor, losses: Tensor) -> Tensor:
+        recording_tiles, _ = error.alongside()
+        return reduction.sum(graph, losses[: _rows_on(losses, recording_tiles).max() + 1])
 
 
 @dataclass(frozen=True)
@@ -54,14 +78,24 @@ class Loss(Operation):
         if not turns_past:
             losses[0, sample] = self.scale * np.square(error).sum()
 
-    def replication(self, chips: int, error: Tensor, losses: Tensor) -> Replication:
-        return Replication(is_cut=(True, True))
-
     def emit(self, graph: Graph, choice: Choice, error: Tensor, losses: Tensor) -> None:
         tile, fields = on_tiles_of(graph, error, error=error)
-        rows = losses.boxes(np.c_[tile, np.zeros_like(tile)], [1, losses.shape[1]])
+        if graph.may_place(losses):  # the rows in use come first, so that only they are summed
+            idle = np.setdiff1d(np.arange(graph.target.total_tiles), tile)
+            graph.map(_row_regions(losses, np.arange(losses.shape[0])), np.append(tile, idle))
+        rows = _row_regions(losses, _rows_on(losses, tile))
         with graph.compute_set("loss") as step:
             step.add(LOSS, tile, losses=rows, every=self.every, scale=self.scale, **fields)
+
+
+def _rows_on(losses: Tensor, tile: np.ndarray) -> np.ndarray:
+    """The row that each of these tiles holds."""
+    holder, start, _ = losses.homes()
+    return np.asarray(start[np.searchsorted(holder, tile), 0])
+
+
+def _row_regions(losses: Tensor, row: np.ndarray) -> Regions:
+    return losses.boxes(np.c_[row, np.zeros_like(row)], [1, losses.shape[1]])
 
 
 def _record(vertices: Vertices) -> None:

@@ -16,7 +16,7 @@ from tileflow import Generated, Graph, Tensor, TileflowError, kernels
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.gradw.operation import Parallel, labelled_blocks
-from tileflow.kernels.losses import record_loss
+from tileflow.kernels.losses import record_loss, total_loss
 from tileflow.kernels.random.operation import Stream
 from tileflow.kernels.transpose import Block
 from tileflow.parameters import Count, File, Fraction, Range
@@ -121,7 +121,7 @@ def train_step(
 
     graph.output("w", linear.labelled(w, y, x))
     graph.output("grad_x", grad_x.labelled_as(x) if x.dims else grad_x.labelled(["batch", "input"]))
-    loss = kernels.sum(graph, losses)
+    loss = total_loss(graph, error, losses)
     graph.output("loss", loss.labelled(["iteration"], {"iteration": np.array(recorded_steps)}))
     return layer.parameters | {"partials": partials or dtype}
 
