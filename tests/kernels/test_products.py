@@ -271,3 +271,15 @@ def test_many_partial_results_are_summed_in_stages(parts, stages, m):
     run = tfl.run("matmul", {"a": a, "b": b}, partition=(1, parts, 2), tiles=260)
     assert_run(run, out=exactly(a.astype(float) @ b))
     assert run["profile"].sizes["step"] == 1 + stages
+
+
+def test_the_main_step_is_sliced_to_fit_though_the_cast_seems_too_large():
+    """The cast fits only because the operands are gone by then."""
+    sizes = {"m": 2000, "k": 1024, "n": 512, "tiles": 7, "ipus": 2, "partials": "float32"}
+    assert tfl.build("matmul", **sizes, **{"target.tile_memory": 788632}).plan().fits
+
+
+@pytest.mark.parametrize("kib", [52, 57, 60, 66])
+def test_a_training_step_that_fits_still_fits_in_more_memory(kib):
+    sizes = {"rows": 1215, "cols": 1044, "batch": 47, "density": 0.05, "block": 8, "tiles": 33}
+    assert tfl.build("train-step", **sizes, **{"target.tile_memory": 1024 * kib}).plan().fits

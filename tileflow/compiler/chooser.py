@@ -65,15 +65,25 @@ def pick(candidates: Candidates, target: Target, budget: Budget) -> Pick:
         is_allowed = ~is_allowed
     against = least if budget.aim.is_frugal else excess
     best = int(np.lexsort((cycles, against, ~is_allowed))[0])  # the last key counts most
+    chosen = candidates.only(best)
     return Pick(
-        candidate=candidates.only(best),
-        slices=int(slices[best]),
+        candidate=chosen,
+        slices=_slices_for_main_step(chosen, budget) if excess[best] else int(slices[best]),
         nbytes=float(nbytes[best]),
         excess=float(excess[best]),
         cycles=float(cycles[best]),
         least_bytes=float(least[best]),
         can_shrink=bool(least[is_allowed].min() < nbytes[best]),
     )
+
+
+def _slices_for_main_step(chosen: Candidates, budget: Budget) -> int:
+    """The slices in which the main step fits, even though another step is over the budget.
+
+    That other step may well fit in the end, since the operands may be gone by then.
+    """
+    main_step = replace(chosen, others=())
+    return int(fewest_slices(main_step, np.maximum(budget.nbytes, least_bytes(main_step)))[0])
 
 
 def _cycles(candidates: Candidates, target: Target, slices: np.ndarray) -> np.ndarray:
