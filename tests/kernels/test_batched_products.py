@@ -135,7 +135,7 @@ def test_96_heads_take_at_most_twice_a_plain_product(sequence, kind, is_placed):
 def layers(g, count, rows, weights_shape):
     x = zeros(g, rows, weights_shape[-2])
     for _ in range(count):
-        x = kernels.matmul(g, x, zeros(g, *weights_shape))
+        x = kernels.relu(g, kernels.matmul(g, x, zeros(g, *weights_shape)))
     g.output("out", x)
     return g.plan()
 
