@@ -132,7 +132,7 @@ def sparse_candidates(work: SparseWork, pins: Pins, shapes: list[Shape]) -> Cand
             grains=needs.samples,
             bytes_per_grain=needs.bytes_per_sample,
             state_bytes=STATE_BYTES,
-            cycles_per_slice=needs.cycles_per_slice,
+            cycles_per_slice=needs.cycles_per_slice + _link_cycles(work),
             received_per_slice=needs.weight_bytes,
             fewest=pins.fewest_slices,
             most=pins.slices or work.batch // all_shares,
@@ -141,6 +141,16 @@ def sparse_candidates(work: SparseWork, pins: Pins, shapes: list[Shape]) -> Cand
         others=_summing_steps(work, needs),
         within_limits=needs.tallest <= meta_info.MOST_LINES,
     )
+
+
+def _link_cycles(work: SparseWork) -> int:
+    """If chips divide the batch but share one copy of the weights, every slice waits for it."""
+    if work.batch_chips == 1 or work.w.shape[0] > 1:
+        return 0
+    target, chips = work.graph.target, np.arange(work.batch_chips)
+    source, destination = np.nonzero(chips[:, None] != chips)
+    nbytes = np.full(len(source), work.w.size * work.w.dtype.itemsize // work.batch_chips)
+    return target.link_time(target.links.loads(source, destination, nbytes))
 
 
 def _summing_steps(work: SparseWork, needs: _Needs) -> list[Estimate]:
