@@ -173,7 +173,7 @@ class Solver:
         if candidates is None:
             return None
         best = pick(candidates, target, budget)
-        if not (best.excess or budget.aim.is_frugal):
+        if not (best.excess or best.slices > 1 or budget.aim.is_frugal):
             return best
         more = self._offered(method, "more_candidates")
         picks = [best] if more is None else [best, pick(more, target, budget)]

@@ -93,7 +93,7 @@ class Operation:
         return None
 
     def more_candidates(self, graph: Any, *operands: Any) -> Candidates | None:
-        """Further spreadings, which are worth estimating only if none of the others fits."""
+        """Further spreadings, worth estimating only if the best other is sliced or does not fit."""
         return None
 
     def variants(self, graph: Any, *operands: Any) -> Sequence[Variant]:
