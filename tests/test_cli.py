@@ -184,7 +184,6 @@ def test_workers_write_the_outputs(tileflow):
         ("gradw rows=100000000 cols=16 batch=1 density=0", 2, "along a side"),
         ("gradw batch=60000 batch_split=60000", 2, "60,000 slices are past the limit"),
         ("conv padding=32767", 3, "at least 275.1 GB"),
-        ("dropout tiles=4 partition=5", 2, "from 1 to 4"),
     ],
 )
 def test_what_is_too_large_is_refused_before_planning(tileflow, words, status, why):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tileflow.columns import ceil_div
 from tileflow.kernels.counted import FLOAT, HALF, Counted
-from tileflow.kernels.vectors import dealt
 from tileflow.numerics import WORKERS
 
 
@@ -51,12 +51,12 @@ class VmacSlots(Counted):
         return np.where(entries > 0, each.start + work, each.idle)
 
     def vertex_slots(self, lists: Any, outputs: Any, groups: Any, depth: Any) -> np.ndarray:
-        """The slots [vertex, 3, 6] to clear, to multiply and to reduce, over all launches.
+        """The slots [vertex, 3, worker] to clear, to multiply and to reduce, over all launches.
 
-        `lists` has each worker's slots for its list.
+        `lists` has the slots for the list of each worker, or of just the first few.
         """
-        share = dealt(outputs)
         outputs, groups, depth = (column[..., None] for column in (outputs, groups, depth))
+        share = ceil_div(outputs - np.arange(lists.shape[-1]), WORKERS)
         clear = self.clear.decode + groups * (self.clear.start + self.clear.per_output * outputs)
         multiply = self.multiply.decode + groups * depth * lists
         reducing = self.reduce.start + self.reduce.per_output * share

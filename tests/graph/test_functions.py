@@ -56,12 +56,14 @@ def test_a_numpy_functions_overflows_and_nans_are_reported():
     @tfl.codelet(writes="y", slots=5)
     def grow(x, y):
         with np.errstate(all="ignore"):
-            y[:] = np.exp(x) * np.sqrt(x / np.abs(x))
+            y[:] = np.exp(x) * np.sqrt(np.sign(x))
 
     result = each_tile(graph(3), grow, np.float16([1, 12, -1])).run()
     assert result["outputs/y"].values[1] == np.inf
     assert result["profile/overflowed"].values.tolist() == [[False, True, False]]
     assert result["profile/became_nan"].values.tolist() == [[False, False, True]]
+    passed_on = each_tile(graph(1), grow, np.float16([np.inf])).run()
+    assert not passed_on["profile/overflowed"].any()
     assert "overflow      on 1 tiles, first on tile 1" in tfl.summary(result)
 
 

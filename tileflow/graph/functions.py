@@ -66,6 +66,8 @@ class _Adapter:
         halves = [name for name, x in fields.items() if getattr(x, "dtype", None) == np.float16]
         widened = halves if is_jitted(self.function) else []
         wide = {name: fields[name].astype(np.float32) for name in widened}
+        # An infinity that a function only passes on, as in an attention mask, is no overflow.
+        had_infinity = any(np.isinf(x).any() for value in fields.values() for x in _halves(value))
         result = self.function(**fields | wide)
         if result is not None and all(result is not x for x in (fields | wide).values()):
             raise TypeError("it returned a value; write into a field instead, as in y[...] = 2 * x")
@@ -73,7 +75,7 @@ class _Adapter:
             if name in wide:
                 fields[name][...] = numerics.to_half(wide[name], worker)
             else:
-                _flag_exceptions(fields[name], worker)
+                _flag_exceptions(fields[name], worker, had_infinity)
 
     def cost(self, vertices: Vertices) -> Cost:
         given = {name for name in _OFFERED if name in self.parameters} | vertices.fields.keys()
@@ -84,12 +86,19 @@ class _Adapter:
         return Cost(slots, flops=flops)
 
 
-def _flag_exceptions(written: np.ndarray | list[np.ndarray], worker: Any) -> None:
+def _halves(field: Any) -> list[np.ndarray]:
+    """A field's regions, if they hold halves."""
+    regions = field if isinstance(field, list) else [field]
+    return [region for region in regions if getattr(region, "dtype", None) == np.float16]
+
+
+def _flag_exceptions(written: Any, worker: Any, had_infinity: bool) -> None:
     """NumPy rounds halves by IEEE's rules and knows no worker, so its results are inspected."""
-    for region in written if isinstance(written, list) else [written]:
-        if region.dtype == np.float16:
-            worker["flags"] |= numerics.OVERFLOW * bool(np.isinf(region).any())
-            worker["flags"] |= numerics.NAN * bool(np.isnan(region).any())
+    for region in _halves(written):
+        if not had_infinity and np.isinf(region).any():
+            worker["flags"] |= numerics.OVERFLOW
+        if np.isnan(region).any():
+            worker["flags"] |= numerics.NAN
 
 
 @contextmanager
