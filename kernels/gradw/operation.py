@@ -38,6 +38,8 @@ Parallel = Count | Literal["auto"]
 
 # PopLibs has no 16 x 16 codelet in float32, and takes such a block as four of 8 x 8.
 LARGEST_SIDE = {"float16": 16, "float32": 8}
+# Beyond so many shares, counts that differ by less than this ratio take about the same time.
+MANY_SHARES, SHARE_RATIO = 128, 1.02
 
 
 def sparse_gradw(
@@ -129,13 +131,13 @@ class SparseGradW(Operation):
     def name(self) -> str:
         return "gradw"
 
-    def result(self, q: Tensor, s: Tensor) -> Result:  # type: ignore[override]
+    def result(self, q: Tensor, s: Tensor) -> Result:
         shape = self._replicas_in(q), self.mask.count, self.block, self.block
         if self.replicas > 1:
             return Result("partials", shape, self.partials)
         return Result("grad", shape, q.dtype)
 
-    def reference(self, q: np.ndarray, s: np.ndarray) -> np.ndarray:  # type: ignore[override]
+    def reference(self, q: np.ndarray, s: np.ndarray) -> np.ndarray:
         parts = zip(np.array_split(q, self.replicas), np.array_split(s, self.replicas), strict=True)
         return np.stack([self._kept_blocks(*part) for part in parts])
 
@@ -144,14 +146,14 @@ class SparseGradW(Operation):
         block_rows = zip(q_panels, self.mask.array, strict=True)
         return np.concatenate([panel.T @ s_panels[is_kept] for panel, is_kept in block_rows])
 
-    def replication(self, chips: int, q: Tensor, s: Tensor) -> Replication | None:  # type: ignore[override]
+    def replication(self, chips: int, q: Tensor, s: Tensor) -> Replication | None:
         """Replicas are alike if each gets as many whole grains of the batch."""
         grain = 1 if self.method == "vector" else depth(q.dtype)
         if chips != self.replicas or self.batch % (chips * grain):
             return None
         return Replication(is_cut=(True, True))
 
-    def variants(self, graph: Graph, q: Tensor, s: Tensor) -> list[Variant]:  # type: ignore[override]
+    def variants(self, graph: Graph, q: Tensor, s: Tensor) -> list[Variant]:
         variants = []
         for job in self.possible_jobs(graph, q):
             method: Method = "amp" if job.kind.is_amp else "vector"
@@ -159,11 +161,11 @@ class SparseGradW(Operation):
             variants.append(Variant(operation, job.least_cycles(), link_traffic=method))
         return variants
 
-    def candidates(self, graph: Graph, q: Tensor, s: Tensor) -> Candidates:  # type: ignore[override]
+    def candidates(self, graph: Graph, q: Tensor, s: Tensor) -> Candidates:
         (job,) = self.possible_jobs(graph, q)
         return partition_candidates(graph, job, q, s)
 
-    def emit(self, graph: Graph, choice: Choice, q: Tensor, s: Tensor) -> Tensor:  # type: ignore[override]
+    def emit(self, graph: Graph, choice: Choice, q: Tensor, s: Tensor) -> Tensor:
         (job,) = self.possible_jobs(graph, q)
         dtype = self.result(q, s).dtype
         is_final = (self.replicas, self.batch_parallel, self.partials) == (1, 1, q.dtype)
@@ -188,15 +190,15 @@ class SparseGradW(Operation):
             raise refusals[0]
 
     def _options(self, graph: Graph, q: Tensor) -> Iterator[tuple[CodeletKind, int]]:
-        """`auto` tries each `batch_parallel` at which the longest share gets shorter."""
+        """Each codelet that is allowed, with each `batch_parallel` to try for it."""
         side = min(self.block, LARGEST_SIDE[q.dtype.name])
         for method in ("vector", "amp") if self.method == "auto" else (self.method,):
             kind = CodeletKind(graph.target, method == "amp", side, q.dtype, self.partials)
             if self.batch_parallel != "auto":
                 yield kind, self.batch_parallel
                 continue
-            counts = part_counts(ceil_div(self.batch, kind.grain * self.replicas))
-            for count in counts[counts <= graph.target.tiles].tolist():
+            grains = ceil_div(self.batch, kind.grain * self.replicas)
+            for count in _share_counts(grains, graph.target.tiles):
                 yield kind, count
 
     def _job(self, graph: Graph, q: Tensor, kind: CodeletKind, batch_parallel: int) -> Job:
@@ -218,6 +220,20 @@ class SparseGradW(Operation):
     def _replicas_in(self, q: Tensor) -> int:
         """The replicas that this operand is for: all of them, or one that stands for all."""
         return self.replicas if q.shape[0] == self.batch else 1
+
+
+def _share_counts(grains: int, tiles: int) -> list[int]:
+    """The values for `auto` to try: those at which the longest share gets shorter.
+
+    Of large counts that are close together and give a share as many tiles, it tries the largest.
+    """
+    counts = part_counts(grains)
+    kept: list[int] = []
+    for count in reversed(counts[counts <= tiles].tolist()):
+        is_like_last = kept and tiles // count == tiles // kept[-1]
+        if not (is_like_last and count > max(MANY_SHARES, kept[-1] / SHARE_RATIO)):
+            kept.append(count)
+    return kept[::-1]
 
 
 def _as_panels(matrix: np.ndarray, block: int) -> np.ndarray:
