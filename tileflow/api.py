@@ -50,6 +50,7 @@ class Plan:
     def __init__(self, graph: Graph) -> None:
         compiled = graph.compile()
         self._schedule, self._memory = compiled.schedule, compiled.memory
+        self._input_dims = dict(graph.input_dims)
         self._blanks = blank_outputs(self._schedule)
         self._records: dict[str, Any] = {
             "parameters": deepcopy(graph.parameters | graph.settings),
@@ -98,7 +99,9 @@ class Plan:
         `progress` shows a bar during long runs, or is a function of the fraction done.
         """
         check_how(scheduler, tiles_per_task)
-        schedule = _with_inputs(self._schedule, inputs) if inputs is not None else self._schedule
+        schedule = self._schedule
+        if inputs is not None:
+            schedule = _with_inputs(schedule, inputs, self._input_dims)
         self._refuse_misfit()
         if not values:
             return self._tree(self.profile, {}, 0)
@@ -184,7 +187,9 @@ def _below(name: str, value: int, limit: int) -> int:
     return int(convert(name, value, Annotated[int, Range(0, limit - 1)]))
 
 
-def _with_inputs(schedule: Schedule, inputs: Mapping[str, Any]) -> Schedule:
+def _with_inputs(
+    schedule: Schedule, inputs: Mapping[str, Any], dims: Mapping[str, tuple[Any, ...]]
+) -> Schedule:
     """The schedule with other values, which must have the shapes that it was planned for."""
     if not isinstance(inputs, Mapping):
         raise TileflowError(f"inputs must be a dict of arrays, not {type(inputs).__name__}")
@@ -194,6 +199,8 @@ def _with_inputs(schedule: Schedule, inputs: Mapping[str, Any]) -> Schedule:
     for name, values in inputs.items():
         if name not in planned:
             raise unknown("input", name, planned)
+        if isinstance(values, xr.DataArray) and set(values.dims) == set(dims.get(name, ())):
+            values = values.transpose(*dims.get(name, ()))
         checked[name] = _as_planned(name, values, planned[name])
     return schedule.with_values(checked)
 

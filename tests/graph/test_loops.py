@@ -123,6 +123,72 @@ def test_what_only_a_loop_without_turns_would_write_is_an_error():
         plan.run(inputs={"flag": False})
 
 
+@pytest.mark.parametrize("flags", [(1, 0), (0, 1), (1, 1), (0, 0)])
+def test_a_tensor_that_either_of_two_loops_writes(flags):
+    g = graph(2)
+    y = g.tensor("y", 4, "f4")
+    for value, flag in enumerate(flags):
+        with g.repeat_while(g.input("flag", bool(flag)), limit=1):
+            y[...] = value + 1
+    g.output("y", y * 1)
+    if any(flags):
+        assert_run(g.plan().run(), y=np.full(4, 1 + flags[1], "f4"))
+    else:
+        with pytest.raises(tfl.TileflowError, match="nothing has written 'y'"):
+            g.plan().run()
+
+
+def test_a_loop_without_turns_does_not_spoil_what_it_would_not_write():
+    g = graph(2)
+    x, y = zeros(g, "x", 4), g.tensor("y", 4, "f4")
+    y[:2] = 1
+    with g.repeat_while(g.input("flag", False), limit=2):
+        x += 1
+    y[2:] = 2
+    g.output("y", y)
+    assert_run(g.plan().run(), y=np.float32([1, 1, 2, 2]))
+
+
+@pytest.mark.parametrize("skipped", ["outer", "inner"])
+def test_the_result_of_nested_loops_needs_a_turn_of_both(skipped):
+    g = graph(2)
+    outer, inner = g.input("outer", True), g.input("inner", True)
+    with g.repeat_while(outer, limit=2), g.repeat_while(inner, limit=2):
+        y = zeros(g, "x", 4) + 1
+    g.output("y", y)
+    with pytest.raises(tfl.TileflowError, match="nothing has written 'add'"):
+        g.plan().run(inputs={skipped: False})
+
+
+def test_every_chip_that_works_in_a_conditional_loop_tests_its_flag():
+    g = graph(2, ipus=2)
+    with g.on(1):
+        x = zeros(g, "x", 4) + 1
+    with g.on(0), g.repeat_while(g.input("flag", True), limit=2):
+        x += 1  # where it lives
+    profile = g.plan().profile
+    branches = profile.cycles.sel(phase="compute")[profile.operation == "branch"]
+    assert branches.shape == (2, 4) and branches.all()
+
+
+def test_a_loop_without_turns_needs_no_batch():
+    assert_run(summing(BATCHES[:0], turns=0).plan().run(), total=np.zeros(96, "f4"))
+
+
+def test_new_inputs_from_xarray_meet_by_the_names_of_their_dimensions():
+    values = xr.DataArray(np.float32([[1, 2], [3, 4]]), dims=("row", "column"))
+    g = graph(1)
+    g.output("x", g.input("x", values))
+    g.output("first", g.stream("rows", values))
+    run = g.plan().run(inputs={"x": values.T, "rows": values.T})
+    assert_run(run, x=values.data, first=values.data[0])
+
+
+def test_a_truth_value_is_no_index():
+    with pytest.raises(tfl.TileflowError, match="only integers and slices"):
+        zeros(graph(1), "x", 4)[True]
+
+
 def test_a_flag_has_one_element():
     g = graph(1)
     with pytest.raises(tfl.TileflowError, match="one element"):

@@ -1,12 +1,13 @@
 """One attempt at a plan: the whole program, with its operations placed under some budgets."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from tileflow.compiler.builtins import STEP_NAME, Branching
 from tileflow.compiler.drafts import filled_in
-from tileflow.compiler.placing import Placed, Placer, union
+from tileflow.compiler.placing import Chips, Placed, Placer, union
 from tileflow.errors import TileflowError
 from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
@@ -64,8 +65,8 @@ def _sliced_again(placed: Placed, placer: Placer) -> Placed:
 
 
 def _sources(placer: Placer) -> list[Source]:
-    """The inputs to load. One that only replicas use is loaded only as their copies."""
-    sources = [Source(given, copy) for (given, _), copy in placer.input_copies.items()]
+    """The inputs to load. One that is used only through its copies is loaded only as those."""
+    sources = list(placer.input_copies.values())
     copied = {source.given for source in sources}
     for variable in placer.program.variables.values():
         if variable.values is not None and (variable not in copied or placer.placement(variable)):
@@ -187,7 +188,17 @@ class _Assembler:
             return [Block(loop.count, self.body(loop.body))]
         # The flag is tested before the loop, and again at the end of each turn.
         flag_chips = self._placer.of_operand(loop.flag, statement.chips).chips
-        chips = union(flag_chips, *(each.chips for each in statement.walk()))
+        body = self.body(loop.body)
+        in_use = (each.chips for each in statement.walk())
+        chips = union(flag_chips, *in_use, *self._chips_at_work(body))
         test = self._placer.operation(Branching(), [loop.flag], chips)
         before, after = (self._operation(test, statement.scope) for _ in range(2))
-        return [*before, Block(loop.count, [*self.body(loop.body), *after], loop.flag)]
+        return [*before, Block(loop.count, [*body, *after], loop.flag)]
+
+    def _chips_at_work(self, body: Sequence[Invocation | Block]) -> Iterator[Chips]:
+        """The chips of each operation and copy. Those follow their tensors beyond `graph.on`."""
+        for item in body:
+            if isinstance(item, Block):
+                yield from self._chips_at_work(item.body)
+            elif item in self.owners:
+                yield item.site.chips

@@ -19,11 +19,10 @@ import numpy as np
 
 from tileflow.compiler.attempts import Attempt, attempt
 from tileflow.compiler.chooser import Aim, Budget
-from tileflow.compiler.placing import Placed, Placer
+from tileflow.compiler.placing import InputCopies, Placed, Placer
 from tileflow.compiler.problems import Problem
 from tileflow.compiler.solver import STEP_EFFORT, Solver
 from tileflow.errors import TileflowError
-from tileflow.graph.mappings import Variable
 from tileflow.graph.programs import Program
 from tileflow.plan.lowering import Routine
 
@@ -75,7 +74,7 @@ class Compiler:
         self._solver = Solver(program.target, program.settings)
         # The first operations, whose layouts someone has seen. Only their slices can still change.
         self._settled: list[Placed | None] = []
-        self._input_copies: dict[Any, Variable] = {}
+        self._input_copies: InputCopies = {}
 
     def settle(self, operations: int) -> None:
         """Place the first operations now, without knowing what follows, and for good."""
@@ -95,6 +94,8 @@ class Compiler:
     def plan(self) -> Attempt:
         """The first attempt that fits, or else the one that comes nearest."""
         search = _Search(self._program, self._solver, self._settled, self._input_copies)
+        # The rest of an open loop could yet write an input, which a copy would miss next turn.
+        search.may_copy_inputs = not self._program.is_in_loop
         best = search.best_attempt()
         _make_final(best.placer)
         self._settled, self._input_copies = best.operations, best.placer.input_copies
@@ -109,7 +110,7 @@ class _Search:
     program: Program
     solver: Solver
     settled: list[Placed | None]
-    input_copies: dict[Any, Variable]  # that the settled operations use
+    input_copies: InputCopies  # that the settled operations use
     may_copy_inputs: bool = True
     _lowered: dict[Any, Routine] = field(default_factory=dict)  # the program's own compute sets
     _recent: deque[Attempt] = field(default_factory=lambda: deque(maxlen=1))

@@ -21,8 +21,14 @@ from tileflow.graph.programs import Program
 from tileflow.graph.statements import Application, MapLike, Statement
 from tileflow.graph.storage import Storage
 from tileflow.graph.tensors import Tensor, is_whole, tensor_of
+from tileflow.plan.linking import Source
 
 Chips = tuple[int, ...]
+# The key of a copy is an input, the chips that load it, and the range of indices that they share.
+# Replicas have no range, since each of them loads all of it.
+InputCopies = dict[tuple[Variable, Chips, range | None], Source]
+
+MOST_LOADED = 4  # chips load a whole input for a scattered slice, if at most so many times as large
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +60,7 @@ class Placer:
     may_copy_inputs: bool  # to every chip that needs them; this needs the whole program to be known
     # The placements that are not final yet, since another attempt at a plan may choose others.
     placements: dict[Variable, Placement] = field(default_factory=dict)
-    input_copies: dict[tuple[Variable, Chips], Variable] = field(default_factory=dict)
+    input_copies: InputCopies = field(default_factory=dict)
 
     def placement(self, variable: Variable) -> Placement | None:
         if variable.placement is None and variable.mapped:
@@ -90,6 +96,7 @@ class Placer:
         chips: Chips,
         result: Variable | None = None,
     ) -> Placed:
+        operands = [self._loaded_on(chips, operand) for operand in operands]
         for operand in operands:
             if not self._is_free(operand):
                 self.of_operand(operand, chips)
@@ -99,11 +106,13 @@ class Placer:
         if frame := self._replicated(operation, operands, chips):
             return self._solve(operation, frame, result)
         site, moves = self.program.site(chips), []
-        for place, operand in enumerate(operands):
+        stand_ins: dict[Tensor, Tensor] = {}
+        for operand in dict.fromkeys(operands):
             placement = self.placement(operand.variable)
             if placement and placement.seen_from(site) is None:
-                operands[place], move = self._stand_in(operand, placement, site)
+                stand_ins[operand], move = self._stand_in(operand, placement, site)
                 moves.append(move)
+        operands = [stand_ins.get(operand, operand) for operand in operands]
         placed = self._solve(operation, _plain_frame(site, operands), result)
         if not moves:
             return placed
@@ -152,6 +161,35 @@ class Placer:
     def _layout(self, variable: Variable, site: Site) -> Layout | None:
         placement = self.placement(variable)
         return placement.seen_from(site) if placement else None
+
+    def _loaded_on(self, chips: Chips, operand: Tensor) -> Tensor:
+        """The operand, or the chips' own copy of it, if it is a constant input from elsewhere.
+
+        To fetch it from other chips, these would have to wait until those had finished their work.
+        """
+        variable = operand.variable
+        if not (self.may_copy_inputs and _is_constant(variable) and operand.size):
+            return operand
+        stretch = _stretch(operand)
+        key = variable, chips, stretch
+        if key not in self.input_copies:
+            is_wasteful = len(stretch) > MOST_LOADED * operand.size
+            if is_wasteful or not self._is_open_and_elsewhere(operand, chips):
+                return operand
+            shape = variable.shape if len(stretch) == variable.size else (len(stretch),)
+            loaded = Variable(variable.name, shape, variable.dtype, variable.graph, chips)
+            self.input_copies[key] = Source(variable, loaded, stretch.start)
+        loaded = self.input_copies[key].loaded
+        return replace(operand, variable=loaded, offset=operand.offset - stretch.start)
+
+    def _is_open_and_elsewhere(self, operand: Tensor, chips: Chips) -> bool:
+        """Whether an operand's mapping is ours to choose, and would put it on other chips."""
+        variable = operand.variable
+        if not variable.is_open or self.program.settings["placement"] != "kernel":
+            return False
+        if placement := self.placement(variable):
+            return not set(placement.chips) <= set(chips)
+        return operand.size < variable.size and not set(variable.chips) <= set(chips)
 
     def _stand_in(
         self, operand: Tensor, placement: Placement, site: Site
@@ -204,17 +242,31 @@ class Placer:
         """Whether each chip can have these operands from the start: they are constant inputs."""
         for operand in whole:
             variable = operand.variable
-            is_constant = variable.values is not None and not variable.is_written
             is_also_cut = any(other.variable is variable for other in cut)
-            is_available = self._is_free(operand) or (variable, chips) in self.input_copies
-            if not is_constant or is_also_cut or not is_available:
+            is_available = self._is_free(operand) or (variable, chips, None) in self.input_copies
+            if not _is_constant(variable) or is_also_cut or not is_available:
                 return False
         return self.may_copy_inputs
 
     def _input_copy(self, variable: Variable, chips: Chips) -> Variable:
-        if (variable, chips) not in self.input_copies:
-            self.input_copies[variable, chips] = replicas.copy_for_each_chip(variable, chips)
-        return self.input_copies[variable, chips]
+        key = variable, chips, None
+        if key not in self.input_copies:
+            self.input_copies[key] = Source(variable, replicas.copy_for_each_chip(variable, chips))
+        return self.input_copies[key].loaded
+
+
+def _is_constant(variable: Variable) -> bool:
+    return variable.values is not None and not variable.is_written
+
+
+def _stretch(tensor: Tensor) -> range:
+    """The indices of a view in its variable if they have no gaps, and else all the variable's."""
+    axes = zip(tensor.shape, tensor.strides, strict=True)
+    reaches = [(size - 1) * stride for size, stride in axes]
+    if sum(map(abs, reaches)) + 1 != tensor.size:
+        return range(tensor.variable.size)
+    start = tensor.offset + sum(reach for reach in reaches if reach < 0)
+    return range(start, start + tensor.size)
 
 
 def _plain_frame(site: Site, operands: list[Tensor]) -> _Frame:

@@ -72,6 +72,10 @@ class Program(Storage):
         """Of the workers, and of whatever a kernel draws."""
         return int(self.settings["seed"])
 
+    @property
+    def is_in_loop(self) -> bool:
+        return len(self._loops) > 1
+
     def record(self, operation: str, **choices: Any) -> None:
         """Keep what an operation's planner decided, for the summary and the stored result."""
         self.choices[self._choice_names.take(operation)] = choices
@@ -165,10 +169,12 @@ class Program(Storage):
         loop. An outer loop, such as one over epochs, starts again when they run out.
         """
         if hasattr(batches, "dims") and batches.dims:
-            first = batches.isel({batches.dims[0]: slice(1)}).squeeze(batches.dims[0], drop=True)
-            return self.stream(name, batches.data).labelled(first.dims, storable(first.coords))
+            tensor, (turn, *dims) = self.stream(name, batches.data), batches.dims
+            self.input_dims[tensor.name] = batches.dims
+            coords = {key: each for key, each in batches.coords.items() if turn not in each.dims}
+            return tensor.labelled(dims, storable(coords))
         batches = as_values(name, batches)
-        turns = max(1, self._loops[-1].count)
+        turns = self._loops[-1].count
         if not batches.shape or batches.shape[0] < turns:
             raise TileflowError(
                 f"the stream {name!r} needs a batch along its first axis for each of {turns:,} "

@@ -30,6 +30,7 @@ class Storage:
         self.chips = tuple(range(target.ipus))  # those in use, which `on` changes for a while
         self.variables: dict[str, Variable] = {}
         self.input_bytes = 0
+        self.input_dims: dict[str, tuple[Any, ...]] = {}  # of those that came from xarray
         self._names = Names()
 
     def tensor(self, name: str, shape: int | Sequence[int], dtype: DTypeLike = "float16") -> Tensor:
@@ -54,7 +55,9 @@ class Storage:
         """
         if hasattr(values, "dims"):
             coords = storable(getattr(values, "coords", {}))
-            return self.input(name, values.data, resident=resident).labelled(values.dims, coords)
+            tensor = self.input(name, values.data, resident=resident)
+            self.input_dims[tensor.name] = values.dims
+            return tensor.labelled(values.dims, coords)
         values = as_values(name, values)
         self.expect(math.prod(values.shape) * np.dtype(values.dtype).itemsize)
         tensor = self.tensor(name, values.shape, values.dtype)

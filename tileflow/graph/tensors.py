@@ -103,7 +103,7 @@ class Tensor(Operators):
     def __getitem__(self, key: Any) -> "Tensor":
         """Index with integers, slices, `...` and None, as in NumPy."""
         key = key if isinstance(key, tuple) else (key,)
-        if not all(k is None or k is ... or isinstance(k, slice | int | np.integer) for k in key):
+        if not all(map(_gives_a_view, key)):
             raise TileflowError(f"{self!r} takes only integers and slices as indices")
         return self._view(lambda array: array[key if ... in key else (*key, ...)])
 
@@ -252,6 +252,12 @@ class Tensor(Operators):
 
 
 _NOWHERE = np.zeros(1, np.uint8)
+
+
+def _gives_a_view(index: Any) -> bool:
+    """To NumPy, True and False are masks, although Python counts them as integers."""
+    is_integer = isinstance(index, int | np.integer) and not isinstance(index, bool)
+    return is_integer or index is None or index is ... or isinstance(index, slice)
 
 
 def tensor_of(variable: Variable) -> Tensor:

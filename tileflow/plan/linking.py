@@ -14,7 +14,8 @@ from tileflow.errors import TileflowError
 from tileflow.graph.layouts import Placement, Site
 from tileflow.graph.mappings import Variable
 from tileflow.graph.tensors import Tensor, one_region
-from tileflow.plan.initialised import Initialised, Read
+from tileflow.plan.doubts import Doubts
+from tileflow.plan.initialised import Initialised, Read, Write
 from tileflow.plan.loops import Condition, Loop
 from tileflow.plan.lowering import Routine
 from tileflow.plan.schedules import Allocation, Input, Output, Schedule, Step
@@ -50,7 +51,8 @@ class Source:
     """An input of the program, and the variable that is loaded from it."""
 
     given: Variable
-    loaded: Variable  # the same, or one with a copy for each replica
+    loaded: Variable  # the same, one with a copy for each replica, or a stretch for some chips
+    start: int = 0  # the index in the input of the first element that is loaded
 
 
 @dataclass
@@ -68,8 +70,9 @@ class Linker:
         self._storage: dict[Variable, Allocation] = {}
         self._initialised: dict[Variable, Initialised] = {}
         self._streams: dict[str, int] = {}
-        # Variables that have no value unless a conditional loop takes a turn, with its condition.
-        self._unsure: dict[Variable, Condition] = {}
+        self._first_writes: list[str] = []  # the tensor of each write to one that was incomplete
+        self._in_doubt: set[str] = set()  # the results of the conditional loops so far
+        self._doubts = Doubts()
 
     def link(
         self, sources: Sequence[Source], program: Block, outputs: Mapping[str, Tensor]
@@ -91,19 +94,21 @@ class Linker:
             inputs=inputs,
             outputs=kept,
             streams=self._streams,
+            doubts=self._doubts,
         )
 
     def _input(self, source: Source) -> Input:
         given, loaded = source.given, source.loaded
         self._initialised[loaded] = Initialised(loaded, self.placement_of(loaded), True)
-        return Input(self._tensor(loaded, 0), given.name, given.shape, given.values)
+        return Input(self._tensor(loaded, 0), given.name, given.shape, given.values, source.start)
 
     def _output(self, name: str, tensor: Tensor) -> Output:
         variable = tensor.variable
         if not self._state(variable).is_complete:
             pieces = self.placement_of(variable).on_machine.find(one_region(tensor).index)
             self._state(variable).follow([Read(pieces.at_b, lambda piece: f"the output {name!r}")])
-        self._note_read(variable)
+        if variable.name in self._in_doubt and tensor.size:
+            self._doubts.read.setdefault(len(self._steps), []).append(variable.name)
         end = len(self._steps) - 1
         allocation = self._tensor(variable, end)
         allocation.last, allocation.kept = end, True
@@ -112,9 +117,8 @@ class Linker:
     def _loop(self, block: Block) -> Loop:
         """Link a loop's body once. What is safe to read the first time is safe every time."""
         begin, earlier = len(self._steps), len(self._allocations)
+        earlier_writes = len(self._first_writes)
         body: list[int | Loop] = []
-        if block.flag is not None:
-            complete = {each for each, state in self._initialised.items() if state.is_complete}
         for item in block.body if block.count else []:
             if isinstance(item, Invocation):
                 body += self._invoke(item)
@@ -124,15 +128,15 @@ class Linker:
             self._keep_through_loop(begin, earlier)
         if block.flag is None:
             return Loop(block.count, body)
-        condition = self._condition(block.flag)
-        self._unsure |= dict.fromkeys(self._initialised.keys() - complete, condition)
-        return Loop(block.count, body, condition)
+        results = frozenset(self._first_writes[earlier_writes:])
+        self._in_doubt |= results
+        return Loop(block.count, body, self._condition(block.flag, results))
 
-    def _condition(self, flag: Tensor) -> Condition:
+    def _condition(self, flag: Tensor, results: frozenset[str]) -> Condition:
         layout = self.placement_of(flag.variable).on_machine
         piece = layout.find(one_region(flag).index)
         tile, address = int(layout.tile[piece.b[0]]), int(piece.at_b.offset[0])
-        return Condition(self._storage[flag.variable].number, tile, address)
+        return Condition(self._storage[flag.variable].number, tile, address, results)
 
     def _keep_through_loop(self, begin: int, earlier: int) -> None:
         """What a turn found when it began, the next turn needs again."""
@@ -178,17 +182,27 @@ class Linker:
 
     def _follow(self, invocation: Invocation, own: Variable, variable: Variable) -> None:
         """Check what a routine reads of one of the program's variables, and note what it writes."""
-        uses = invocation.routine.uses[own]
-        if uses and isinstance(uses[0], Read):
-            self._note_read(variable)
+        uses, replicas = invocation.routine.uses[own], invocation.site.replicas
+        state = self._state(variable)
+        if not state.is_complete and any(isinstance(use, Write) for use in uses):
+            self._first_writes.append(variable.name)
+        if variable.name in self._in_doubt:
+            self._note_doubt(variable, uses, replicas)
         try:
-            self._state(variable).follow(uses, invocation.site.replicas)
+            state.follow(uses, replicas)
         except TileflowError as error:
             raise TileflowError(invocation.rename(str(error))) from None
 
-    def _note_read(self, variable: Variable) -> None:
-        if condition := self._unsure.pop(variable, None):
-            condition.results.append(variable.name)
+    def _note_doubt(self, variable: Variable, uses: list[Read | Write], replicas: int) -> None:
+        """Note whether the routine that begins here needs a variable's values, or replaces them."""
+        step = len(self._steps)
+        for use in uses:
+            if isinstance(use, Read):
+                self._doubts.read.setdefault(step, []).append(variable.name)
+                return
+            if use.pieces.size.sum() * replicas == variable.size:
+                self._doubts.overwritten.setdefault(step, []).append(variable.name)
+                return
 
     def _state(self, variable: Variable) -> Initialised:
         if variable not in self._initialised:

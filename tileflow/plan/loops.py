@@ -1,21 +1,20 @@
 """The order in which a schedule's steps run: a tree of loops."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Condition:
     """The flag that a conditional loop reads before each turn."""
 
     allocation: int  # that holds it
     tile: int
     address: int
-    # Tensors that only the loop writes, and that are read after it. They need at least one turn.
-    results: list[str] = field(default_factory=list)
+    results: frozenset[str]  # the tensors that the loop writes, and that had no value before it
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,14 @@ class Loop:
             else:
                 counts[item] += entries * self.count
 
-    def course(self, answers: list[bool]) -> Iterator[int | Question]:
+    def course(
+        self, answers: list[bool], on_entry: Callable[[Condition, bool], None] | None = None
+    ) -> Iterator[int | Question]:
         """The steps in the order in which they run.
 
         `answers` has those of the conditions so far. Where they run out, this yields a Question,
-        and the caller appends its answer before it asks for more.
+        and the caller appends its answer before it asks for more. Whenever the course comes to a
+        conditional loop, `on_entry` is told whether that takes any turn.
         """
         asked = 0
 
@@ -66,6 +68,8 @@ class Loop:
                     if asked == len(answers):
                         yield Question(loop.condition, turn)
                     asked += 1
+                    if on_entry and turn == 0:
+                        on_entry(loop.condition, answers[asked - 1])
                     if not answers[asked - 1]:
                         return
                 for item in loop.body:

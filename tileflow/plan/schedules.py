@@ -10,6 +10,7 @@ import numpy as np
 from tileflow.columns import starts
 from tileflow.graph.layouts import Layout, Placement, Site
 from tileflow.graph.tensors import Tensor
+from tileflow.plan.doubts import Doubts
 from tileflow.plan.loops import Loop
 from tileflow.plan.supersteps import Buffer, Call, Superstep
 from tileflow.targets import Target
@@ -62,14 +63,15 @@ class Input:
     name: str  # by which a run can give it other values
     shape: tuple[int, ...]  # of those values
     values: Any
+    start: int = 0  # the index in `values` of its first element, if it holds only a stretch of them
 
     def on_machine(self, target: Target) -> Buffer:
         """Its buffer, with a layout that indexes `values`, of which each replica may hold all."""
         buffer = self.allocation.on_machine(target)
         assert buffer.layout is not None
         size, index = math.prod(self.shape), buffer.layout.index
-        if size < buffer.layout.size:
-            buffer.layout = Layout(buffer.layout.tile, index.at(index.offset % size))
+        if size != buffer.layout.size:
+            buffer.layout = Layout(buffer.layout.tile, index.at(self.start + index.offset % size))
         return buffer
 
 
@@ -89,6 +91,7 @@ class Schedule:
     inputs: list[Input]
     outputs: dict[str, Output]
     streams: dict[str, int]  # the step that fills each
+    doubts: Doubts
 
     @property
     def counts(self) -> np.ndarray:

@@ -185,11 +185,6 @@ class _Run:
     def _answer(self, question: Question) -> None:
         """Tell the builder whether a conditional loop takes another turn."""
         (goes_on,) = self._fetch([self._builder.flag_reader(question.condition)])
-        if not goes_on and question.turn == 0 and (results := question.condition.results):
-            raise TileflowError(
-                f"a conditional loop took no turn, so nothing has written {results[0]!r}; give it "
-                "a value before the loop"
-            )
         self._builder.answers.append(goes_on)
 
     def _is_checkpoint_due(self) -> bool:

@@ -17,6 +17,7 @@ from dask.task_spec import Task, TaskRef
 
 from tileflow.graph.layouts import Site
 from tileflow.graph.mappings import batch_of
+from tileflow.plan.doubts import Unwritten
 from tileflow.plan.expansion import on_machine
 from tileflow.plan.loops import Condition, Question
 from tileflow.plan.schedules import Schedule, Step
@@ -83,12 +84,14 @@ class TaskBuilder:
         self._splits.expect_whole_run()
         iterations: Counter[int] = Counter()  # by step
         window, number = Window(), 0
-        for event in self.schedule.order.course(self.answers):
+        unwritten = Unwritten(self.schedule.doubts)
+        for event in self.schedule.order.course(self.answers, unwritten.enter_loop):
             if isinstance(event, Question):
                 window.question = event
             elif (event, iterations[event]) == until:
                 break
             else:
+                unwritten.run_step(event)
                 number += 1
                 if number > skip:
                     window.tasks |= self.superstep(event, number, iterations[event])
@@ -97,6 +100,8 @@ class TaskBuilder:
             if window.is_complete:
                 yield window
                 window = Window()
+        if until is None:
+            unwritten.run_step(len(self.schedule.steps))
         if window.steps:
             yield window
 
