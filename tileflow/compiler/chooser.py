@@ -2,9 +2,13 @@
 
 For each candidate it finds the fewest slices that fit, and prices the steps in those slices as the
 plan would. If no candidate fits, it takes the one that comes nearest.
+
+The chooser sees one operation, and only estimates. `solver.py` emits what it picks, and
+`fitting.py` sets the budgets.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +22,10 @@ from tileflow.targets import Target
 class Aim:
     """What one attempt at a whole plan is after."""
 
-    tile_memory: int  # that it tries to fit, which is usually the machine's
-    is_frugal: bool = False  # take the spreadings that can need the least, however slow they are
+    tile_memory: int  # the bytes that it tries to fit in, which are usually the machine's
+    # Whether to take the spreadings that need the least memory when sliced as finely as helps,
+    # however slow they are. They still run in the fewest slices that fit the budget.
+    is_frugal: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,41 +36,47 @@ class Budget:
     aim: Aim
 
 
+class Rank(NamedTuple):
+    """A sort key for spreadings and variants, of which the least is the best."""
+
+    penalty_bytes: float  # those over the budget, or under a frugal aim the least that it can need
+    cycles: float
+
+
 @dataclass(frozen=True)
 class Pick:
-    """The best of some candidates. Bytes and cycles are estimates."""
+    """The best of some candidates. Bytes and cycles are estimates for the fullest tile."""
 
-    candidate: Candidates  # just that one
+    candidate: Candidates  # with just its row
     slices: int
-    nbytes: float  # that it needs
-    excess: float  # the bytes by which that is over the budget
+    nbytes: float  # what it needs
+    excess: float  # the bytes by which that is over the budget, or 0 if it fits
     cycles: float
-    least_bytes: float  # that it could do with, in more slices
+    least_bytes: float  # what it would need in the count of slices that needs the least
     can_shrink: bool  # whether a smaller budget could lead to a pick that needs less
 
-    def rank(self, budget: Budget) -> tuple[float, float]:
-        """A sort key: the bytes that count against it, and then its cycles."""
-        return self.least_bytes if budget.aim.is_frugal else self.excess, self.cycles
+    def rank(self, budget: Budget) -> Rank:
+        return Rank(self.least_bytes if budget.aim.is_frugal else self.excess, self.cycles)
 
     def choice(self, target: Target) -> Choice:
-        """What the operation is told."""
+        """What the operation's `emit` is given."""
         fits = not self.excess
         options = {name: column[0].tolist() for name, column in self.candidate.options.items()}
         return Choice(options, slices_to_plan(target, self.candidate, self.slices, fits), fits)
 
 
 def pick(candidates: Candidates, target: Target, budget: Budget) -> Pick:
+    """The candidate with the best `Rank`, of those that are within their limits."""
+    # A candidate that cannot fit the budget is sliced to need as little as it can.
     least = least_bytes(candidates)
     slices = fewest_slices(candidates, np.maximum(budget.nbytes, least))
     nbytes = needed_bytes(candidates, slices)
     excess = np.maximum(nbytes - budget.nbytes, 0)
     cycles = _cycles(candidates, target, slices)
 
-    is_allowed = np.broadcast_to(candidates.within_limits, len(candidates))
-    if not is_allowed.any():
-        is_allowed = ~is_allowed
-    against = least if budget.aim.is_frugal else excess
-    best = int(np.lexsort((cycles, against, ~is_allowed))[0])  # the last key counts most
+    is_allowed = _allowed(candidates)
+    penalty_bytes = least if budget.aim.is_frugal else excess
+    best = int(np.lexsort((cycles, penalty_bytes, ~is_allowed))[0])  # the last key counts most
     chosen = candidates.only(best)
     return Pick(
         candidate=chosen,
@@ -75,6 +87,12 @@ def pick(candidates: Candidates, target: Target, budget: Budget) -> Pick:
         least_bytes=float(least[best]),
         can_shrink=bool(least[is_allowed].min() < nbytes[best]),
     )
+
+
+def _allowed(candidates: Candidates) -> np.ndarray:
+    """Which candidates may be picked: those within their limits, or all if there are none."""
+    within_limits = np.broadcast_to(candidates.within_limits, len(candidates)).astype(bool)
+    return within_limits if within_limits.any() else np.ones_like(within_limits)
 
 
 def _slices_for_main_step(chosen: Candidates, budget: Budget) -> int:

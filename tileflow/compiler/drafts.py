@@ -1,12 +1,18 @@
-"""The scratch graph in which an operation emits its steps."""
+"""The scratch graph in which an operation emits its steps.
+
+A draft stands for every use of an operation on equal operands. So its operands are *formals*:
+variables with a shape, a type and perhaps a layout, for which each use puts in its own.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tileflow.compiler.problems import Problem
-from tileflow.errors import TileflowError
+from tileflow.graph.candidates import FaultyOperation
 from tileflow.graph.layouts import Layout, Placement
 from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
@@ -25,6 +31,8 @@ _BLANK = re.compile(r"<<(\d+)>>")
 
 
 def filled_in(text: str, words: Sequence[str]) -> str:
+    """The text with each blank <<k>> replaced by `words[k]`."""
+
     def word(blank: re.Match[str]) -> str:
         number = int(blank[1])
         return words[number] if number < len(words) else ""
@@ -37,11 +45,11 @@ class Emitted:
     """What an operation emitted for one problem and choice."""
 
     routine: Routine
-    formals: list[Variable]
+    formals: list[Variable]  # that the operands are views of
     result: Variable | None
     own: list[Variable]  # all that it made, with the result
     layouts: dict[Variable, Layout]  # of the formals and the result
-    choices: dict[str, dict[str, Any]]
+    choices: dict[str, dict[str, Any]]  # from `graph.record`, for the summary
     advice: list[str]
 
     def words(self, operands: Sequence[str], result: str | None, names: Names) -> list[str]:
@@ -97,21 +105,36 @@ class Draft(Program):
     def finish(self, operation: Operation, result: Any) -> Emitted:
         """Lower the steps that were emitted. `result` is what `emit` returned."""
         variable = self._result_variable(operation, result)
-        steps = [statement.action for statement in self.statements]
         own = list(self.variables.values())[len(self.formals) :]
-        is_plain = all(isinstance(step, ComputeSet | Copy) for step in steps)
-        if not is_plain or any(each.values is not None for each in own):
-            raise TileflowError(f"{operation.name} may emit only tensors, compute sets and copies")
-        routine = lower(steps, self.target, lambda variable: variable.layout)  # type: ignore[arg-type]
-        for each in own:
-            if each in routine.storage and each is not variable:
-                assert each.placement is not None
-                Initialised(each, each.placement, False).follow(routine.uses.pop(each))
+        steps = self._plain_steps(operation, own)
+        self._check_writes(operation)
+        routine = lower(steps, self.target, lambda variable: variable.layout)
+        _check_temporaries(routine, [each for each in own if each is not variable])
         shared = [*self.formals, variable] if variable else self.formals
         layouts = {each: each.layout for each in shared}
         for each in self.variables.values():
             each.graph, each.mapped = None, []  # so that the steps need not be kept
         return Emitted(routine, self.formals, variable, own, layouts, self.choices, self.advice)
+
+    def _plain_steps(self, operation: Operation, own: list[Variable]) -> list[ComputeSet | Copy]:
+        """The steps that were emitted. Loops, streams and inputs belong to the whole program."""
+        actions = [statement.action for statement in self.statements]
+        steps = [action for action in actions if isinstance(action, ComputeSet | Copy)]
+        if len(steps) < len(actions) or any(each.values is not None for each in own):
+            raise FaultyOperation(
+                f"{operation.name} may emit only tensors, compute sets and copies"
+            )
+        return steps
+
+    def _check_writes(self, operation: Operation) -> None:
+        """The program would not know of a change to an operand that `updated` leaves out."""
+        declared = {self.operands[position].variable for position in operation.updated}
+        for position, operand in enumerate(self.operands):
+            if operand.variable.is_written and operand.variable not in declared:
+                raise FaultyOperation(
+                    f"{operation.name} writes to its operand {position}, so "
+                    f"{type(operation).__name__}.updated must list that position"
+                )
 
     def _result_variable(self, operation: Operation, result: Any) -> Variable | None:
         """The variable that holds the result in row-major order, which may take a copy."""
@@ -120,9 +143,9 @@ class Draft(Program):
             return None
         described = tuple(expected.shape), expected.dtype
         if not isinstance(result, Tensor) or (result.shape, result.dtype) != described:
-            raise TileflowError(
+            raise FaultyOperation(
                 f"{operation.name} must emit a result of shape {list(expected.shape)} and type "
-                f"{expected.dtype}, not {result!r}"
+                f"{np.dtype(expected.dtype)}, not {result!r}"
             )
         if is_whole(result) and result.variable not in self.formals:
             return result.variable
@@ -132,3 +155,14 @@ class Draft(Program):
 
     def _take_name(self, name: str) -> str:
         return f"{name}<<{len(self.variables)}>>"
+
+
+def _check_temporaries(routine: Routine, temporaries: list[Variable]) -> None:
+    """Refuse a read of an element of these that the routine has not written before.
+
+    No other routine can write them, so this is done once here, and the linker need not see them.
+    """
+    for variable in temporaries:
+        if variable in routine.storage:
+            assert variable.placement is not None
+            Initialised(variable, variable.placement, False).follow(routine.uses.pop(variable))

@@ -1,7 +1,13 @@
 """The serial split: how many slices an operation's main step needs in order to fit.
 
 More slices need smaller landing buffers. But each slice has vertices of its own, whose state stays
-in memory, so beyond some count more slices need more memory again.
+in memory, so beyond some count more slices need more memory again. In n slices, a candidate
+needs:
+
+    held_bytes + n * state_bytes + max(the main step's temporaries, those of any other step)
+
+The main step's are its `temporary_bytes` and `bytes_per_grain` for each grain of the longest slice.
+A slice's *length* is its count of grains.
 """
 
 from typing import Any
@@ -14,8 +20,9 @@ from tileflow.graph.candidates import Candidates, Slicing
 from tileflow.targets import Target
 
 # Each slice is a step to plan, and each of its regions takes about 80 bytes of the host's memory.
-MAX_TILE_SLICES = 2**22
-MAX_REGIONS = 2**27
+MAX_TILE_SLICES = 2**22  # slices times tiles
+MAX_REGIONS = 2**27  # in all the slices of an operation
+ALWAYS_ALLOWED_SLICES = 512  # however many tiles there are
 TILE_REGIONS = 10  # what a tile adds to the plan of each step, in regions
 # An operation that will not fit anyway is planned more cheaply.
 MISFIT_SLICES = 256
@@ -35,28 +42,35 @@ def needed_bytes(candidates: Candidates, slices: Any) -> np.ndarray:
 
 
 def least_bytes(candidates: Candidates) -> np.ndarray:
-    """The bytes that each candidate needs in the count of slices that needs the fewest."""
+    """The least that each candidate can need, whatever its count of slices.
+
+    That is at one of four lengths of slice, so only those are tried.
+    """
     slicing = candidates.slicing or _UNSLICED
     per_grain = np.maximum(slicing.bytes_per_grain, 1)
-    # Slices of this many grains balance the landing buffer against the state of all the slices.
+    # length * per_grain + grains / length * state_bytes is least at this length.
     balanced = np.sqrt(slicing.grains * slicing.state_bytes / per_grain)
-    # With this many, the main step needs no more than another step does.
-    enough = (_most_in_other_steps(candidates) - candidates.main.temporary_bytes) // per_grain
-    lengths = np.floor(balanced), np.ceil(balanced), enough, slicing.grains
-    return np.min([needed_bytes(candidates, _slices_of(slicing, n)) for n in lengths], axis=0)
+    # Slices shorter than this save nothing, since another step then needs more than the main one.
+    level = (_most_in_other_steps(candidates) - candidates.main.temporary_bytes) // per_grain
+    lengths = np.floor(balanced), np.ceil(balanced), level, slicing.grains
+    needs = [needed_bytes(candidates, _slices_of(slicing, length)) for length in lengths]
+    return np.min(needs, axis=0)
 
 
 def fewest_slices(candidates: Candidates, budget: np.ndarray) -> np.ndarray:
-    """For each candidate, the fewest slices that fit a budget, which is at least its least."""
+    """For each candidate, the fewest slices that fit its budget of bytes.
+
+    No budget may be below the candidate's `least_bytes`.
+    """
     slicing = candidates.slicing or _UNSLICED
+    for_slices = budget - candidates.held_bytes - candidates.main.temporary_bytes
     slices = np.broadcast_to(_slices_of(slicing, slicing.grains), len(candidates))
+    # The state of more slices leaves less room for landing, which may call for more slices still.
+    # The counts only rise, and have an upper limit, so this ends.
     while True:
-        # More slices have more vertices, which leave less room. This soon settles.
-        room = budget - candidates.held_bytes - candidates.main.temporary_bytes
-        room = room - slicing.state_bytes * slices
-        length = np.where(
-            slicing.bytes_per_grain, room // np.maximum(slicing.bytes_per_grain, 1), np.inf
-        )
+        for_landing = for_slices - slicing.state_bytes * slices
+        grains_that_fit = for_landing // np.maximum(slicing.bytes_per_grain, 1)
+        length = np.where(slicing.bytes_per_grain, grains_that_fit, np.inf)
         more = np.maximum(slices, _slices_of(slicing, length))
         if (more == slices).all():
             return slices
@@ -64,14 +78,17 @@ def fewest_slices(candidates: Candidates, budget: np.ndarray) -> np.ndarray:
 
 
 def slices_to_plan(target: Target, chosen: Candidates, slices: int, fits: bool) -> int:
-    """That count if it can be planned, or a smaller one where the plan will only be a refusal."""
+    """The count of slices to emit, which is refused if the host could not plan so many.
+
+    A spreading that does not fit is planned only to report that, and so may get fewer slices.
+    """
     if chosen.slicing is None:
         return slices
     regions = int(np.max(chosen.slicing.regions)) + TILE_REGIONS * target.total_tiles
     if not fits:
         affordable = min(slices, MISFIT_SLICES, MISFIT_REGIONS // regions)
         slices = max(affordable, int(np.max(chosen.slicing.fewest)))
-    if slices > (most := max(512, MAX_TILE_SLICES // target.total_tiles)):
+    if slices > (most := max(ALWAYS_ALLOWED_SLICES, MAX_TILE_SLICES // target.total_tiles)):
         raise TileflowError(f"{slices:,} slices are past the limit of {most:,} on these tiles")
     if slices > (most := max(1, MAX_REGIONS // regions)):
         raise TileflowError(
@@ -89,6 +106,7 @@ def _slices_of(slicing: Slicing, length: Any) -> np.ndarray:
 
 
 def _most_in_other_steps(candidates: Candidates) -> Any:
+    """The temporary bytes of each candidate's largest step beside the main one."""
     most: Any = 0
     for step in candidates.others:
         most = np.maximum(most, np.where(step.count, step.temporary_bytes, 0))

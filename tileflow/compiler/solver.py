@@ -1,18 +1,29 @@
-"""From a problem and a budget to the steps of an operation. Nothing is worked out twice."""
+"""From a problem and a budget to the steps of an operation. Nothing is worked out twice.
+
+`Solver.solve` goes through three stages:
+
+1. It asks the operation for its variants. Most have just one. A *method* is the problem with one
+   variant in the place of its operation.
+2. It asks a method for its candidates, and the chooser picks one by their estimates.
+3. The method emits that choice into a draft, which is lowered to supersteps.
+
+Several variants each go through stages 2 and 3, and are compared by their real cycles and bytes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from heapq import heappop, heappush
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tileflow.compiler.chooser import Aim, Budget, Pick, pick
+from tileflow.compiler.checks import checked_candidates, checked_variants
+from tileflow.compiler.chooser import Aim, Budget, Pick, Rank, pick
 from tileflow.compiler.drafts import Draft, Emitted
 from tileflow.compiler.problems import Problem, pose
+from tileflow.compiler.variants import VariantQueue
 from tileflow.errors import TileflowError
-from tileflow.graph.candidates import Candidates, Choice
+from tileflow.graph.candidates import Candidates, Choice, FaultyOperation
 from tileflow.graph.layouts import Layout, Placement, Site
 from tileflow.graph.mappings import Variable
 from tileflow.graph.operations import Operation, Variant
@@ -25,6 +36,8 @@ STEP_EFFORT = 300  # lowering any step takes about as long as so many more tiles
 
 @dataclass(frozen=True, eq=False)
 class Solution:
+    """A problem's steps under one budget, and the decisions that led to them."""
+
     method: Problem  # the problem, with the variant that was chosen as its operation
     pick: Pick | None  # or None if that has no candidates
     emitted: Emitted
@@ -34,6 +47,8 @@ class Solution:
 
 @dataclass
 class Solver:
+    """Solves the problems of one program, and remembers the answers between attempts at it."""
+
     machine: Target
     settings: dict[str, Any]
     effort: int = 0  # spent on lowering so far, as steps times tiles
@@ -61,12 +76,14 @@ class Solver:
         return self._placements.setdefault((layout, site), Placement(layout, site))
 
     def linear(self, variable: Variable, site: Site) -> Placement:
+        """The placement of a variable that nothing has mapped: even runs over a site's tiles."""
         key = variable.size, variable.dtype.itemsize, site.ipus * site.tiles
         if key not in self._linear:
             self._linear[key] = Layout.linear(*key)
         return self.placement(self._linear[key], site)
 
     def forget_candidates(self) -> None:
+        """Free the memory that only the search for a plan needs."""
         self._candidates.clear()
         self._solutions.clear()
 
@@ -77,6 +94,7 @@ class Solver:
         return Budget(aim.tile_memory - target.reserved_memory - share, aim)
 
     def solve(self, problem: Problem, budget: Budget) -> Solution:
+        """The steps of the fastest spreading that fits the budget, or of the nearest miss."""
         if (solution := self._solutions.get((problem, budget))) is None:
             solution = self._solutions[problem, budget] = self._solve(problem, budget)
         return solution
@@ -100,7 +118,8 @@ class Solver:
 
     def _variants(self, problem: Problem) -> Sequence[Variant]:
         draft = self._draft(problem)
-        return problem.operation.variants(draft, *draft.operands)
+        variants = problem.operation.variants(draft, *draft.operands)
+        return checked_variants(variants, f"{type(problem.operation).__name__}.variants")
 
     def _solve_method(self, method: Problem, budget: Budget) -> Solution:
         chosen = self._pick(method, budget)
@@ -114,31 +133,28 @@ class Solver:
     ) -> Solution:
         """Plan the variants in full, the most promising first, and keep the best.
 
-        The queue has the best rank that each could have. One whose estimate turns out to count
-        against it goes back in the queue, and so is planned only if none of the others is better.
+        A variant may refuse the problem, as when it cannot have a pinned partition. That is an
+        error only if they all do.
         """
-        best, best_rank = None, (np.inf, np.inf)
+        best, best_rank = None, Rank(np.inf, np.inf)
         refusals: dict[int, TileflowError] = {}
-        link_cycles: dict[str | None, int] = {}  # by `link_traffic`
-        queue = sorted((0.0, each.least_cycles, number) for number, each in enumerate(variants))
-        while queue:
-            least_against, least_cycles, number = heappop(queue)
-            traffic = variants[number].link_traffic
-            if best_rank <= (least_against, least_cycles + link_cycles.get(traffic, 0)):
-                continue
-            method = replace(problem, operation=variants[number].operation)
+        queue = VariantQueue(variants)
+        while waiting := queue.next_to_beat(best_rank):
+            variant = variants[waiting.number]
+            method = replace(problem, operation=variant.operation)
             try:
-                against = _against(self._pick(method, budget), budget)
-                if against > least_against:
-                    heappush(queue, (against, least_cycles, number))
+                penalty_bytes = _penalty_bytes(self._pick(method, budget), budget)
+                if penalty_bytes > waiting.bound.penalty_bytes:
+                    queue.put_back(waiting, penalty_bytes)
                     continue
                 solution = self._solve_alone(method, budget)
-            except TileflowError as refusal:  # as of a pinned partition that this one cannot have
-                refusals[number] = refusal
+            except FaultyOperation:
+                raise
+            except TileflowError as refusal:
+                refusals[waiting.number] = refusal
                 continue
-            if traffic is not None and traffic not in link_cycles:
-                routine, site = solution.emitted.routine, self._first_chips(problem.ipus)
-                link_cycles[traffic] = routine_link_cycles(routine, site, self.machine)
+            if variant.link_traffic is not None and variant.link_traffic not in queue.link_cycles:
+                queue.link_cycles[variant.link_traffic] = self._link_cycles(solution)
             if (rank := self._rank(solution, budget)) < best_rank:
                 best, best_rank = solution, rank
         if best is None:
@@ -160,15 +176,19 @@ class Solver:
     def _first_chips(self, ipus: int) -> Site:
         return Site(tuple(range(ipus)), self.machine.tiles)
 
-    def _rank(self, solution: Solution, budget: Budget) -> tuple[float, float]:
-        """A sort key for variants: the bytes that count against one, and then its cycles."""
-        routine, ipus = solution.emitted.routine, solution.method.ipus
+    def _link_cycles(self, solution: Solution) -> int:
+        site = self._first_chips(solution.method.ipus)
+        return routine_link_cycles(solution.emitted.routine, site, self.machine)
+
+    def _rank(self, solution: Solution, budget: Budget) -> Rank:
+        """The rank of a variant that has been planned, from its real steps."""
+        routine, site = solution.emitted.routine, self._first_chips(solution.method.ipus)
         over_capacity = routine_peak_bytes(routine) - budget.aim.tile_memory
-        against = _against(solution.pick, budget)
-        site = self._first_chips(ipus)
-        return max(over_capacity, against), routine_cycles(routine, site, self.machine)
+        penalty_bytes = max(over_capacity, _penalty_bytes(solution.pick, budget))
+        return Rank(penalty_bytes, routine_cycles(routine, site, self.machine))
 
     def _pick(self, method: Problem, budget: Budget) -> Pick | None:
+        """The best of a method's candidates. Its `more_candidates` count when memory is short."""
         target, candidates = self.target(method.ipus), self._offered(method, "candidates")
         if candidates is None:
             return None
@@ -180,15 +200,22 @@ class Solver:
         return min(picks, key=lambda each: each.rank(budget))
 
     def _offered(self, method: Problem, kind: str) -> Candidates | None:
+        """What an operation's `candidates` or `more_candidates`, as `kind` names, returns."""
         if (method, kind) not in self._candidates:
-            draft = self._draft(method)
-            self._candidates[method, kind] = getattr(method.operation, kind)(draft, *draft.operands)
+            draft, operation = self._draft(method), method.operation
+            offered = getattr(operation, kind)(draft, *draft.operands)
+            full_name = f"{type(operation).__name__}.{kind}"
+            self._candidates[method, kind] = checked_candidates(offered, full_name)
         return self._candidates[method, kind]
 
     def _choice(self, method: Problem, chosen: Pick | None) -> Choice:
         return chosen.choice(self.target(method.ipus)) if chosen else Choice()
 
     def _emit(self, method: Problem, chosen: Pick | None, aim: Aim) -> Emitted:
+        """The steps of a choice, which many budgets may share.
+
+        They depend on the aim only if the operation calls another that has a choice of its own.
+        """
         choice = self._choice(method, chosen)
         for_any_aim = method, repr(choice)
         for_this_aim = for_any_aim, aim
@@ -233,6 +260,6 @@ class _InnerOperations:
         return method.emit(draft, choice, *operands)
 
 
-def _against(chosen: Pick | None, budget: Budget) -> float:
+def _penalty_bytes(chosen: Pick | None, budget: Budget) -> float:
     """The bytes that count against a variant by its estimate."""
-    return chosen.rank(budget)[0] if chosen else 0
+    return chosen.rank(budget).penalty_bytes if chosen else 0

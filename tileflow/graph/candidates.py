@@ -12,18 +12,26 @@ from typing import Any
 import numpy as np
 
 from tileflow.columns import split_bounds
+from tileflow.errors import TileflowError
 
 Column = Any  # an array with an entry for each candidate, or one number for all
 
 
+class FaultyOperation(TileflowError):
+    """A mistake in an operation's own code. Unlike a refusal, it is no reason to try a variant."""
+
+
 @dataclass(frozen=True)
 class Estimate:
-    """What one superstep asks of a tile. The chooser prices that as the plan would."""
+    """What one superstep asks of the fullest tile. The chooser prices that as the plan would.
+
+    For a main step that has a `Slicing`, it leaves out all that the slicing counts.
+    """
 
     compute_cycles: Column = 0  # of its vertices
     received_bytes: Column = 0  # through the exchange
     paired_bytes: Column = 0  # the part of those that its neighbour receives too
-    messages: Column = 0  # in which they come
+    messages: Column = 0  # in which they come; with none, the exchange takes no time
     copied_bytes: Column = 0  # within the tile
     temporary_bytes: Column = 0  # that it holds only during this step
     count: Column = 1  # how often the step runs, which is 0 where a candidate has no such step
@@ -33,10 +41,15 @@ class Estimate:
 class Slicing:
     """How an operation's main step can be cut into slices that run in turn, to need less memory.
 
-    The slices share the main step's cycles and bytes, and each has its count of messages.
+    In n slices, a tile needs these bytes, with those of the main `Estimate` as `temporary_bytes`:
+
+        temporary_bytes + ceil(grains / n) * bytes_per_grain + n * state_bytes
+
+    Each slice takes one n-th of that estimate's cycles and of the bytes that it moves, all of its
+    messages, and `cycles_per_slice` and `received_per_slice` on top.
     """
 
-    grains: Column  # the pieces of work that cannot be cut further
+    grains: Column  # a tile's pieces of work that cannot be cut further, such as rows
     bytes_per_grain: Column  # the temporary bytes that a slice needs for each of its grains
     state_bytes: Column = 0  # that each slice's vertices take, for the whole program
     cycles_per_slice: Column = 0  # the compute that every slice repeats
@@ -59,7 +72,7 @@ class Candidates:
     held_bytes: Column = 0
     slicing: Slicing | None = None
     others: Sequence[Estimate] = ()  # the steps before and after the main one
-    within_limits: Column = True  # one that is not is taken only if none is
+    within_limits: Column = True  # false marks a last resort, taken only if all are false
 
     def __len__(self) -> int:
         return len(next(iter(self.options.values())))
@@ -71,6 +84,7 @@ class Candidates:
 
 
 def _one_row(value: Any, row: int) -> Any:
+    """The same structure, with every column in it cut down to one row."""
     if is_dataclass(value) and not isinstance(value, type):
         names = [each.name for each in fields(value)]
         return replace(value, **{name: _one_row(getattr(value, name), row) for name in names})
@@ -87,7 +101,9 @@ class Slice:
 
     name: str  # for its compute set
     is_first: bool
-    start: np.ndarray  # its first grain, for each of the counts of grains that were cut
+    # It has the grains from `start` up to `stop`, which may be none. Both have the shape of the
+    # `grains` that were given to `Choice.split`.
+    start: np.ndarray
     stop: np.ndarray
 
 
@@ -100,10 +116,18 @@ class Choice:
     fits: bool = True  # by estimate; if not, the plan will most likely be a refusal
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self.options:
+            offered = ", ".join(self.options) or "none"
+            raise FaultyOperation(
+                f"emit asks for the option {name!r}, but its candidates have: {offered}"
+            )
         return self.options[name]
 
     def split(self, name: str, grains: Any) -> Iterator[Slice]:
-        """Cut a count of grains, or an array of counts, evenly among the slices of a step."""
+        """Cut a count of grains evenly among the slices of the step `name`.
+
+        `grains` can also be an array, such as one with the count of each tile.
+        """
         bounds = split_bounds(grains, self.slices)
         for k in range(self.slices):
             numbered = name if self.slices == 1 else f"{name} slice {k}"

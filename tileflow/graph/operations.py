@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow.graph.candidates import Candidates, Choice
+from tileflow.graph.candidates import Candidates, Choice, FaultyOperation
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,11 @@ class Result:
 class Replication:
     """How an operation falls into equal parts that each chip can do alone.
 
-    Each chip then makes its own part of the result's first axis.
+    Each chip then makes its own part of the result's first axis. `is_cut` has an entry for each
+    operand: true if a chip needs only its own part of that operand's first axis, and false if it
+    needs the whole operand. Nothing checks that claim, so test it against `graph.reference()`.
     """
 
-    # For each operand: whether its first axis is cut likewise, or else every chip needs all of it.
     is_cut: tuple[bool, ...]
     # Whether that is the best use of several chips even when the graph is not data-parallel.
     is_preferred: bool = False
@@ -66,6 +67,14 @@ class Operation:
     true has no mapping yet, and `emit` may give it one.
     """
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for attribute in "name", "updated":
+            if callable(vars(cls).get(attribute)):
+                raise FaultyOperation(
+                    f"{cls.__name__}.{attribute} must be a property, not a method"
+                )
+
     @property
     def name(self) -> str:
         """The operation's label in the profile. By default it is the class's name, in words."""
@@ -73,7 +82,7 @@ class Operation:
 
     @property
     def updated(self) -> Sequence[int]:
-        """The places among the operands of those that it changes in place."""
+        """The positions of the operands that it changes in place, such as (0,) for the first."""
         return ()
 
     def result(self, *operands: Any) -> Result | None:
@@ -109,4 +118,4 @@ class Operation:
 
     def emit(self, graph: Any, choice: Choice, *operands: Any) -> Any:
         """Add the steps of the chosen spreading, and return the result. It may call kernels."""
-        raise NotImplementedError
+        raise FaultyOperation(f"{type(self).__name__} has no emit method")

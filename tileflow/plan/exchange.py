@@ -7,8 +7,17 @@ home is a *message*, from the tile of that home. Three rules turn that into load
   Those it copies, or uses in place.
 - A message is multicast: it is sent once to each chip on which another tile listens.
 - Tiles 2i and 2i + 1 can receive a region that both want at twice the rate.
+
+Say that tile 0 holds a region of 256 bytes, and tiles 0 to 3 all want it. That is one message, four
+deliveries, and one *audience*: the tiles of one chip that want one region. Tile 0 sends 256 bytes,
+once, and each of the others receives them. Those of tiles 2 and 3 are *paired*. Those of tile 1 are
+not, since its neighbour receives nothing.
+
+A message is a list of *pieces*, which are strided boxes. All the tables here are columns, and a
+column named after another table, such as `region`, holds row numbers of that table.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -18,7 +27,7 @@ from scipy.sparse import csr_array
 
 from tileflow.columns import distinct, pick, total
 from tileflow.graph.boxes import Boxes, simplify
-from tileflow.plan.supersteps import Superstep, Transfer, remembered
+from tileflow.plan.supersteps import Buffer, Superstep, Transfer, remembered
 from tileflow.targets import Target
 
 ABSENT = -1  # in place of a row that was looked for
@@ -34,10 +43,15 @@ class Messages:
     region: np.ndarray
     sender: np.ndarray
     nbytes: np.ndarray
-    own_delivery: np.ndarray  # that of its region to its sender, or ABSENT if that wants none
+    # The delivery of its region to its own sender, or ABSENT if the sender does not want that.
+    own_delivery: np.ndarray
 
     def by_delivery(self, amount: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
-        """For each delivery, the sum over its messages from other tiles, and over its own."""
+        """Sum an amount over the messages of each delivery, in two parts.
+
+        The first is for the messages from other tiles, and the second for those that the
+        receiver holds itself.
+        """
         transfer, amounts = self.transfer, np.broadcast_to(amount, self.region.shape)
         is_own = self.own_delivery != ABSENT
         own = total(self.own_delivery[is_own], amounts[is_own], len(transfer.receiver))
@@ -52,7 +66,7 @@ class Audiences:
     region: np.ndarray
     chip: np.ndarray
     listeners: np.ndarray  # how many tiles
-    of_delivery: np.ndarray  # [deliveries]
+    of_delivery: np.ndarray  # [deliveries]: the audience that each receiver belongs to
     at_home: np.ndarray  # [messages]: the audience on the sender's own chip, or ABSENT
 
 
@@ -88,19 +102,24 @@ class ExchangeLoad:
 
 @remembered
 def exchange_load(step: Superstep) -> ExchangeLoad:
+    """What each tile sends, receives and copies in one run of a superstep.
+
+    Receipts are counted for each transfer, since each has its own landing buffer. Sends are counted
+    for each source buffer, since one multicast can serve several transfers.
+    """
     target = step.target
     load = _no_load(target)
-    outgoing: dict[object, list[Outgoing]] = {}  # by the buffer that it is read from
-    numbered = 0
+    outgoing: dict[Buffer, list[Outgoing]] = defaultdict(list)  # by the buffer that it is read from
+    first_message = 0
     for transfer in step.transfers:
         messages = _messages(transfer)
         audiences = _audiences(messages, target)
         _add_receipts(load, messages, audiences, target)
-        outgoing.setdefault(transfer.source, []).append(_outgoing(messages, audiences, numbered))
-        numbered += len(messages.region)
+        outgoing[transfer.source].append(_outgoing(messages, audiences, first_message))
+        first_message += len(messages.region)
         load.messages.append(messages)
-    for source in dict.fromkeys(transfer.source for transfer in step.transfers):
-        _add_sends(load, outgoing[source], source.dtype.itemsize, target)
+    for source, parts in outgoing.items():
+        _add_sends(load, parts, source.dtype.itemsize, target)
     return load
 
 
@@ -113,20 +132,25 @@ def _no_load(target: Target) -> ExchangeLoad:
 
 
 def _messages(transfer: Transfer) -> Messages:
-    example, of_piece = distinct(transfer.region, transfer.origin)
-    region, sender = transfer.region[example], transfer.sender[example]
-    nbytes = total(of_piece, transfer.read.size, len(example)) * transfer.source.dtype.itemsize
+    """Group a transfer's pieces by their region and by the home that they come from."""
+    first_piece, of_piece = distinct(transfer.region, transfer.origin)
+    region, sender = transfer.region[first_piece], transfer.sender[first_piece]
+    nbytes = total(of_piece, transfer.read.size, len(region)) * transfer.source.dtype.itemsize
     own_delivery = _delivery(transfer, sender, region)
     return Messages(transfer, of_piece, region, sender, nbytes, own_delivery)
 
 
 def _audiences(messages: Messages, target: Target) -> Audiences:
+    """Group a transfer's deliveries by their region and by their receiver's chip."""
+
+    def key(region: np.ndarray, tile: np.ndarray) -> np.ndarray:
+        return region * target.ipus + tile // target.tiles
+
     transfer = messages.transfer
-    of_each_delivery = transfer.wanted * target.ipus + transfer.receiver // target.tiles
     keys, of_delivery, listeners = np.unique(
-        of_each_delivery, return_inverse=True, return_counts=True
+        key(transfer.wanted, transfer.receiver), return_inverse=True, return_counts=True
     )
-    at_home = _find(keys, messages.region * target.ipus + messages.sender // target.tiles)
+    at_home = _find(keys, key(messages.region, messages.sender))
     region, chip = np.divmod(keys, target.ipus)
     return Audiences(region, chip, listeners, of_delivery, at_home)
 
@@ -149,9 +173,11 @@ def _add_receipts(
         np.add.at(load.paired_bytes, transfer.receiver, paired)
 
     if target.ipus > 1:
+        # What an audience's own chip does not send to it must come over the links.
         heard = audiences.at_home != ABSENT
         on_chip = total(audiences.at_home[heard], messages.nbytes[heard], len(audiences.chip))
-        from_other_chips = received + own - on_chip[audiences.of_delivery]
+        region_bytes = received + own
+        from_other_chips = region_bytes - on_chip[audiences.of_delivery]
         np.add.at(load.interchip_bytes_received, transfer.receiver, from_other_chips)
 
 
@@ -167,6 +193,7 @@ def _outgoing(messages: Messages, audiences: Audiences, first_number: int) -> Ou
     """Pair each piece with each audience of its region that has a tile other than its sender."""
     transfer = messages.transfer
     audiences_of_region = np.bincount(audiences.region, minlength=transfer.regions)
+    # A row for each piece and each audience of its region.
     piece, audience = pick(audiences_of_region, transfer.region)
     message = messages.of_piece[piece]
     is_senders_chip = audience == audiences.at_home[message]
@@ -190,7 +217,7 @@ def _add_sends(load: ExchangeLoad, parts: list[Outgoing], itemsize: int, target:
     sender = np.concatenate([part.sender for part in parts])
     chip = np.concatenate([part.chip for part in parts])
     message = np.concatenate([part.message for part in parts])
-    sent, _ = distinct(*pieces.columns, chip)
+    sent, _ = distinct(*pieces.columns, chip)  # one row for each piece and chip
     sender, chip, message = sender[sent], chip[sent], message[sent]
     nbytes = pieces.size[sent] * itemsize
 
@@ -216,7 +243,11 @@ def traffic(runs: Sequence[tuple[Superstep, int]], bin_of_tile: np.ndarray) -> n
 def _delivered(
     transfers: list[tuple[Messages, int]], bin_of_tile: np.ndarray, bins: int
 ) -> np.ndarray:
-    """A product of two sparse matrices: who offers each region's bytes, and who takes them."""
+    """The bytes [sending bin, receiving bin] of some transfers, each run so many times.
+
+    That is a product of two sparse matrices: the bytes [bin, region] that are on offer, and the
+    deliveries [region, bin] that take them. Regions are numbered through all the transfers.
+    """
     offers, takings, regions = [], [], 0
     for messages, count in transfers:
         transfer, is_own = messages.transfer, messages.own_delivery != ABSENT
@@ -229,6 +260,7 @@ def _delivered(
     sender, receiver = bin_of_tile[sender], bin_of_tile[receiver]
     offered = csr_array((nbytes, (sender, region)), (bins, regions))
     taken = csr_array((np.ones_like(receiver), (wanted, receiver)), (regions, bins))
+    # The product also counts what a tile takes from itself, which never enters the exchange.
     not_sent = np.diag(total(sender[is_own], nbytes[is_own], bins))
     return np.asarray((offered @ taken).toarray() - not_sent)
 

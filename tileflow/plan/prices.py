@@ -18,12 +18,19 @@ from tileflow.targets import Target
 
 
 def receiving_cycles(target: Target, nbytes: Any, paired_bytes: Any, messages: Any) -> Any:
-    """Bytes that a tile's neighbour receives too can come at twice the rate."""
-    return target.exchange_time(nbytes - target.paired_receive * paired_bytes // 2, messages)
+    """The time for a tile to receive `nbytes`, of which its neighbour receives `paired_bytes` too.
+
+    On a machine with paired receives, those come at twice the rate.
+    """
+    saved_bytes = paired_bytes // 2 if target.paired_receive else 0
+    return target.exchange_time(nbytes - saved_bytes, messages)
 
 
 def estimated_cycles(target: Target, step: Estimate) -> Any:
-    """The length of one run of a step that is only estimated."""
+    """The length of one run of a step that is only estimated.
+
+    Unlike `movement`, this knows nothing of the time that tiles take to send, or of the links.
+    """
     exchange = receiving_cycles(target, step.received_bytes, step.paired_bytes, step.messages)
     return target.sync_cycles + exchange + target.copy_time(step.copied_bytes) + step.compute_cycles
 
@@ -49,17 +56,13 @@ class Movement:
 
 
 def movement(step: Superstep, site: Site, machine: Target) -> Movement:
-    """A tile sends and receives at once, so it is busy for the longer of the two.
+    """The sync, the exchange and the local copies of a superstep that runs on a site.
 
-    If any of that is with another chip, it first waits for the links.
+    A tile sends and receives at once, so it is busy for the longer of the two. If any of that is
+    with another chip, it first waits for the links.
     """
     load, by_chip = exchange_load(step), (site.ipus, site.tiles)
-    source, destination = np.nonzero(load.between_chips)
-    chips, links = np.array(site.chips), machine.links
-    link_bytes = np.zeros(len(links.width), np.int64)
-    if len(source):
-        nbytes = load.between_chips[source, destination]
-        link_bytes = links.loads(chips[source], chips[destination], nbytes)
+    link_bytes = _link_bytes(load.between_chips, site, machine)
     link_cycles = machine.link_time(link_bytes)
 
     sending = machine.exchange_time(load.bytes_sent, load.messages_sent)
@@ -77,6 +80,15 @@ def movement(step: Superstep, site: Site, machine: Target) -> Movement:
         link_bytes=link_bytes,
         link_cycles=link_cycles,
     )
+
+
+def _link_bytes(between_chips: np.ndarray, site: Site, machine: Target) -> np.ndarray:
+    """The load on each bundle of links, from the bytes [sender, receiver] of a site's chips."""
+    source, destination = np.nonzero(between_chips)
+    if not len(source):
+        return np.zeros(len(machine.links.width), np.int64)
+    chips, nbytes = np.array(site.chips), between_chips[source, destination]
+    return machine.links.loads(chips[source], chips[destination], nbytes)
 
 
 def _takes_part(step: Superstep) -> np.ndarray:
