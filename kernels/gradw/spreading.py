@@ -12,18 +12,16 @@ from tileflow.kernels.gradw.vertices import result_regions, share_vertices
 from tileflow.kernels.grids import remedy, spelt
 from tileflow.kernels.transpose import block_transpose
 
-# Each slice is a step to plan. A user who wants more must ask for them, and then wait.
+# Each slice is a step to plan for every tile. Past both of these limits that takes more than a few
+# seconds, so a user who wants more must ask for them.
 MAX_UNPINNED_SLICES = 512
+MAX_UNPINNED_TILE_SLICES = 2**19  # slices times tiles
 
 
 def partial_sums(graph: Graph, job: Job, choice: Choice, q: Tensor, s: Tensor, name: str) -> Tensor:
     """Emit the products, and return their sums [share of a replica, replica, block, row, col]."""
-    if job.batch_split is None and choice.slices > MAX_UNPINNED_SLICES:
-        raise TileflowError(
-            f"the batch needs {choice.slices:,} slices to fit, which is past the planner's limit "
-            f"of {MAX_UNPINNED_SLICES}; share it among more tiles with batch_parallel=auto, or "
-            f"ask for batch_split={choice.slices}, which is slow to plan"
-        )
+    if job.batch_split is None:
+        _refuse_slow_plan(choice.slices, job.target.total_tiles)
     if job.kind.is_amp:
         q = block_transpose(graph, q, job.kind.side, pad_to=job.block)
         s = block_transpose(graph, s, job.kind.side, pad_to=job.block)
@@ -46,6 +44,16 @@ def partial_sums(graph: Graph, job: Job, choice: Choice, q: Tensor, s: Tensor, n
         **chips,
     )
     return sums.reshape(job.batch_parallel, job.replicas, *sums.shape[1:])
+
+
+def _refuse_slow_plan(slices: int, tiles: int) -> None:
+    most = max(MAX_UNPINNED_SLICES, MAX_UNPINNED_TILE_SLICES // tiles)
+    if slices > most:
+        raise TileflowError(
+            f"the batch needs {slices:,} slices to fit, which is past the planner's limit of "
+            f"{most:,} on these tiles; share it among more tiles with batch_parallel=auto, or ask "
+            f"for batch_split={slices}, which is slow to plan"
+        )
 
 
 def _products(

@@ -379,6 +379,14 @@ def test_a_batch_that_needs_very_many_slices_is_refused_with_a_remedy():
     assert tfl.build("gradw", batch_parallel=1472, **options).plan().fits
 
 
+def test_a_few_tiles_may_take_more_slices_unasked(monkeypatch):
+    monkeypatch.setattr("tileflow.kernels.gradw.spreading.MAX_UNPINNED_SLICES", 1)
+    target = tfl.target("gc200", tiles=4)
+    plan = tfl.build("gradw", rows=16, cols=16, batch=30_000, density=1, target=target).plan()
+    assert plan.fits
+    assert plan.profile.sizes["step"] > 2
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -1,8 +1,8 @@
 """The order in which an operation's variants are planned, so that few of them need to be.
 
-Variants are compared by *rank*: the bytes that count against one, and then its cycles. Only planning
-a variant in full gives its rank, and that is slow. So each waits with a lower bound on its rank, and
-one whose bound is no better than the best rank so far is never planned.
+Variants are compared by *rank*: the bytes that count against one, and then its cycles. Only
+planning a variant in full gives its rank, and that is slow. So each waits with a lower bound on its
+rank, and one whose bound is no better than the best rank so far is never planned.
 """
 
 from collections.abc import Sequence
