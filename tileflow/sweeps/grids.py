@@ -20,7 +20,7 @@ from tileflow.workloads.named import plain
 _SIZES = {"tiles", "ipus", "target.tiles", "target.ipus"}  # what a scaling study varies
 
 
-class Grid:
+class SweepGrid:
     """A dimension for the cases, and one for each parameter that is given as a list."""
 
     def __init__(self, subject: Subject, parameters: Mapping[str, Any], cases: Cases) -> None:

@@ -22,7 +22,7 @@ from tileflow.runtime.schedulers import check_how, connect
 from tileflow.runtime.tasks import task_name
 from tileflow.sweeps.cases import Cases
 from tileflow.sweeps.digests import digest, file_digest
-from tileflow.sweeps.grids import Grid
+from tileflow.sweeps.grids import SweepGrid
 from tileflow.sweeps.stores import Store
 from tileflow.sweeps.subjects import Subject, subject_of
 from tileflow.versions import SOURCE
@@ -60,7 +60,7 @@ def sweep(
     if not isinstance(baseline, Mapping | None) or not isinstance(weak, str | None):
         raise TileflowError("baseline is a dict such as {'tiles': 64}, and weak a parameter's name")
     subject = subject_of(workload)
-    grid, arrays = Grid(subject, parameters, cases), subject.arrays(inputs)
+    grid, arrays = SweepGrid(subject, parameters, cases), subject.arrays(inputs)
     weak, sizes = grid.grow(weak) if weak else (None, None)
     data, code = _data_digest(arrays), _code_digest([subject.function, measure], bool(store))
     common = digest(SOURCE, data, values, subject.name, code)
