@@ -66,7 +66,11 @@ class Pick:
 
 
 def pick(candidates: Candidates, target: Target, budget: Budget) -> Pick:
-    """The candidate with the best `Rank`, of those that are within their limits."""
+    """The candidate with the best `Rank`, of those that are within their limits.
+
+    All that fit the budget have no excess, so the fastest of them wins. A frugal aim instead takes
+    the one that can be made smallest, and cycles only break ties.
+    """
     # A candidate that cannot fit the budget is sliced to need as little as it can.
     least = least_bytes(candidates)
     slices = fewest_slices(candidates, np.maximum(budget.nbytes, least))

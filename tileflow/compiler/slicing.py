@@ -44,7 +44,8 @@ def needed_bytes(candidates: Candidates, slices: Any) -> np.ndarray:
 def least_bytes(candidates: Candidates) -> np.ndarray:
     """The least that each candidate can need, whatever its count of slices.
 
-    That is at one of four lengths of slice, so only those are tried.
+    Only four lengths of slice are tried: the two whole numbers around the length at which landing
+    and state balance, the length below which another step sets the peak, and all the grains.
     """
     slicing = candidates.slicing or _UNSLICED
     per_grain = np.maximum(slicing.bytes_per_grain, 1)

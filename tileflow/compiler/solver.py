@@ -8,6 +8,9 @@
 3. The method emits that choice into a draft, which is lowered to supersteps.
 
 Several variants each go through stages 2 and 3, and are compared by their real cycles and bytes.
+
+There are two other ways in. `slice_again` keeps a spreading whose layouts are settled, and changes
+only its slices. `decide` picks for an operation that another one calls from its `emit`.
 """
 
 from collections.abc import Sequence
@@ -144,6 +147,8 @@ class Solver:
             method = replace(problem, operation=variant.operation)
             try:
                 penalty_bytes = _penalty_bytes(self._pick(method, budget), budget)
+                # Its estimate is worse than the bound that it waited with, so another variant may
+                # now be more promising. It waits again, which may spare planning it.
                 if penalty_bytes > waiting.bound.penalty_bytes:
                     queue.put_back(waiting, penalty_bytes)
                     continue
@@ -188,7 +193,11 @@ class Solver:
         return Rank(penalty_bytes, routine_cycles(routine, site, self.machine))
 
     def _pick(self, method: Problem, budget: Budget) -> Pick | None:
-        """The best of a method's candidates. Its `more_candidates` count when memory is short."""
+        """The best of a method's candidates, or None if it offers no choice.
+
+        Its `more_candidates` count only when memory is short: if the best of the others needs
+        slices or does not fit, or if the aim is frugal.
+        """
         target, candidates = self.target(method.ipus), self._offered(method, "candidates")
         if candidates is None:
             return None

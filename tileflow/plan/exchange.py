@@ -221,6 +221,7 @@ def _add_sends(load: ExchangeLoad, parts: list[Outgoing], itemsize: int, target:
     sender, chip, message = sender[sent], chip[sent], message[sent]
     nbytes = pieces.size[sent] * itemsize
 
+    # One row for each message and chip, since the pieces of a message share its fixed cost.
     opens_message, _ = distinct(message, chip)
     np.add.at(load.bytes_sent, sender, nbytes)
     np.add.at(load.messages_sent, sender[opens_message], 1)
