@@ -71,5 +71,9 @@ def partial_type(name: str, partials: Any, *operands: Tensor) -> np.dtype:
 
 def scalar(name: str, value: Any, dtype: DTypeLike) -> float:
     """A finite constant, rounded to the tile's type."""
+    if getattr(value, "size", 1) > 1 and not isinstance(value, Tensor):
+        raise TileflowError(
+            f"{name} must be a number or a tensor; put an array on the tiles with graph.input first"
+        )
     rounded = cast(name, np.array([convert(name, value, float)]), dtype)
     return float(numerics.operand(rounded)[0])

@@ -253,3 +253,16 @@ def test_mistakes(mistake, message):
     g = graph(2)
     with pytest.raises(tfl.TileflowError, match=message):
         mistake(g, labelled(g, row=[1, 2], col=[5, 6]))
+
+
+def test_python_cannot_branch_on_a_comparison():
+    x = graph(1).input("x", numbers(4))
+    assert x
+    with pytest.raises(tfl.TileflowError, match="cannot test it; use graph"):
+        bool(x > 0)
+
+
+@pytest.mark.parametrize("array", [numbers(4), xr.DataArray(numbers(4))])
+def test_an_array_as_an_operand_is_told_the_remedy(array):
+    with pytest.raises(tfl.TileflowError, match="put an array on the tiles"):
+        graph(1).input("x", numbers(4)) + array

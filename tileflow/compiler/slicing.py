@@ -65,7 +65,7 @@ def fewest_slices(candidates: Candidates, budget: np.ndarray) -> np.ndarray:
     """
     slicing = candidates.slicing or _UNSLICED
     for_slices = budget - candidates.held_bytes - candidates.main.temporary_bytes
-    slices = np.broadcast_to(_slices_of(slicing, slicing.grains), len(candidates))
+    slices = np.broadcast_to(_fewest_allowed(slicing), len(candidates))
     # The state of more slices leaves less room for landing, which may call for more slices still.
     # The counts only rise, and have an upper limit, so this ends.
     while True:
@@ -93,8 +93,8 @@ def slices_to_plan(target: Target, chosen: Candidates, slices: int, fits: bool) 
         raise TileflowError(f"{slices:,} slices are past the limit of {most:,} on these tiles")
     if slices > (most := max(1, MAX_REGIONS // regions)):
         raise TileflowError(
-            f"{slices:,} slices of this product are past the limit of {most:,} that can be "
-            "planned; use a smaller product, or a larger target.tile_memory"
+            f"{slices:,} slices are past the limit of {most:,} that can be "
+            "planned; use smaller operands, or a larger target.tile_memory"
         )
     return slices
 
@@ -104,6 +104,10 @@ def _slices_of(slicing: Slicing, length: Any) -> np.ndarray:
     slices = np.ceil(slicing.grains / np.clip(length, 1, np.maximum(slicing.grains, 1)))
     most = slicing.grains if slicing.most is None else slicing.most
     return np.maximum(np.minimum(slices, most), slicing.fewest).astype(np.int64)
+
+
+def _fewest_allowed(slicing: Slicing) -> np.ndarray:
+    return _slices_of(slicing, length=slicing.grains)
 
 
 def _most_in_other_steps(candidates: Candidates) -> Any:

@@ -99,10 +99,10 @@ class Solver:
     def solve(self, problem: Problem, budget: Budget) -> Solution:
         """The steps of the fastest spreading that fits the budget, or of the nearest miss."""
         if (solution := self._solutions.get((problem, budget))) is None:
-            solution = self._solutions[problem, budget] = self._solve(problem, budget)
+            solution = self._solutions[problem, budget] = self._solve_afresh(problem, budget)
         return solution
 
-    def _solve(self, problem: Problem, budget: Budget) -> Solution:
+    def _solve_afresh(self, problem: Problem, budget: Budget) -> Solution:
         variants = self._variants(problem)
         if len(variants) > 1:
             return replace(self._best_variant(problem, variants, budget), has_alternatives=True)
@@ -152,7 +152,7 @@ class Solver:
                 if penalty_bytes > waiting.bound.penalty_bytes:
                     queue.put_back(waiting, penalty_bytes)
                     continue
-                solution = self._solve_alone(method, budget)
+                solution = self._solve_to_fit_alone(method, budget)
             except FaultyOperation:
                 raise
             except TileflowError as refusal:
@@ -166,7 +166,7 @@ class Solver:
             raise refusals[min(refusals)]
         return best
 
-    def _solve_alone(self, method: Problem, budget: Budget) -> Solution:
+    def _solve_to_fit_alone(self, method: Problem, budget: Budget) -> Solution:
         """Solve a variant, and once more if it overfills a tile by itself against its estimate.
 
         Otherwise a few bytes too many would lose it the comparison with a much slower one.

@@ -102,7 +102,10 @@ class Operation:
         return None
 
     def more_candidates(self, graph: Any, *operands: Any) -> Candidates | None:
-        """Further spreadings, worth estimating only if the best other is sliced or does not fit."""
+        """Further spreadings, which are estimated only when memory is short.
+
+        That is when the best other is sliced or does not fit, or when the whole plan does not.
+        """
         return None
 
     def variants(self, graph: Any, *operands: Any) -> Sequence[Variant]:

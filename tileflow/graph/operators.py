@@ -3,6 +3,7 @@
 from typing import Any
 
 import tileflow
+from tileflow.errors import TileflowError
 
 
 def _call(kernel: str, tensor: Any, *operands: Any, **options: Any) -> Any:
@@ -59,6 +60,15 @@ class Operators:
 
     def __lt__(self, other: Any) -> Any:
         return _call("greater", self, other, self)
+
+    def __bool__(self: Any) -> bool:
+        """A comparison has no answer yet. Other tensors are true, so `if bias:` tests for None."""
+        if self.dtype == bool:
+            raise TileflowError(
+                f"{self!r} has no values until a run, so `if` and `while` cannot test it; use "
+                "graph.repeat_while"
+            )
+        return True
 
     def __matmul__(self, other: Any) -> Any:
         return _call("product", self, self, other)
