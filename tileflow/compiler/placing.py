@@ -86,7 +86,7 @@ class Placer:
             self._map_like(action, statement.chips)
             return None
         assert isinstance(action, Application)
-        result = action.result.variable if action.result else None
+        result = None if action.result is None else action.result.variable
         return self.operation(action.operation, list(action.operands), statement.chips, result)
 
     def operation(

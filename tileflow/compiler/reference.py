@@ -75,7 +75,7 @@ def _writes(statement: Statement) -> Iterator[Variable]:
         action = each.action
         if isinstance(action, Application):
             yield from (action.operands[place].variable for place in action.operation.updated)
-            yield from [action.result.variable] if action.result else []
+            yield from [action.result.variable] if action.result is not None else []
         elif isinstance(action, Copy):
             yield action.destination.variable
         elif isinstance(action, Stream):
@@ -117,7 +117,7 @@ class _Interpreter:
             self.array(action.tensor)[...] = batch_of(action.batches, iteration)
         elif isinstance(action, Repeat):
             for _ in range(action.count):
-                if action.flag and not self.array(action.flag).item():
+                if action.flag is not None and not self.array(action.flag).item():
                     break
                 self.run(action.body)
 
@@ -132,5 +132,5 @@ class _Interpreter:
                 result = operation.reference_on(occasion, *arrays)
         except NotImplementedError:
             raise TileflowError(f"the operation {operation.name} has no float64 form") from None
-        if action.result:
+        if action.result is not None:
             self.array(action.result)[...] = result
