@@ -67,7 +67,7 @@ def _reads(statement: Statement) -> list[Variable]:
         return [operand.variable for operand in action.operands]
     if isinstance(action, Copy):
         return [action.source.variable]
-    return [action.flag.variable] if isinstance(action, Repeat) and action.flag else []
+    return [action.flag.variable] if isinstance(action, Repeat) and action.flag is not None else []
 
 
 def _writes(statement: Statement) -> Iterator[Variable]:
