@@ -90,3 +90,29 @@ def test_a_multicast_crosses_once_for_each_chip():
 def test_a_layer_too_large_is_told_its_chips():
     with pytest.raises(tfl.OutOfTileMemory, match="at least 5 IPUs of 4"):
         tfl.run("gradw", rows=4096, cols=4096, batch=512, tiles=4, ipus=2)
+
+
+@pytest.mark.parametrize("topology", ["ladder", "torus"])
+@pytest.mark.parametrize("ipus", [2, 3, 4, 7, 8, 12])
+def test_a_relay_reaches_every_listener_in_its_rounds(ipus, topology):
+    rng = np.random.default_rng(ipus)
+    origins = rng.integers(ipus, size=200)
+    wants = (rng.random((200, ipus)) < rng.random((200, 1))) & (np.arange(ipus) != origins[:, None])
+    payload, listener = np.nonzero(wants)
+    relay = Links(ipus, topology).relay(payload, origins[payload], listener)
+    has_it = np.arange(ipus) == origins[:, None]
+    for _ in range(relay.rounds):
+        has_it[payload, listener] |= has_it[payload, relay.source]
+    assert has_it[payload, listener].all()
+
+
+def test_relayed_payloads_cross_each_link_once():
+    """Each of 8 chips sends a byte to all. The last card gets three over each rail."""
+    links = Links(8, "ladder")
+    origin, listener = np.indices((8, 8)).reshape(2, -1)
+    loads, rounds = links.multicast_loads(origin, origin, listener, np.ones(64, int))
+    assert loads[links.use == "up"].tolist() == [1, 1, 2, 2, 3, 3]
+    assert loads[links.use == "down"].tolist() == [3, 3, 2, 2, 1, 1]
+    assert loads[links.use == "card"].tolist() == [4] * 8
+    assert not loads[links.use == "rung"].any()
+    assert rounds == 4  # three along a rail, and one across a card

@@ -95,14 +95,30 @@ class Target:
         streaming = -(-nbytes // self.exchange_bandwidth) + messages * self.message_cycles
         return (messages > 0) * (self.exchange_cycles + streaming)
 
-    def link_time(self, link_bytes: np.ndarray) -> int:
-        """Cycles for the links to carry the loads that `links.loads` gives: the busiest decides."""
-        seconds = (link_bytes / self.links.width).max(initial=0) / self.link_bandwidth
-        return self.link_cycles + math.ceil(seconds * self.clock) if seconds else 0
+    def link_time(self, link_bytes: np.ndarray, rounds: int = 1) -> int:
+        """Cycles for the links to carry the loads that `links.loads` gives: the busiest decides.
 
-    def sync_time(self, between_chips: bool) -> int:
-        """Cycles for a barrier. One between chips goes to the middle of the ladder and back."""
-        hops = 2 * (1 + self.ipus // 4)
+        Each further round of a relay is another exchange, after a barrier between neighbours.
+        """
+        seconds = (link_bytes / self.links.width).max(initial=0) / self.link_bandwidth
+        further_rounds = (rounds - 1) * (self.link_cycles + self.sync_time(True, chips=2))
+        return self.link_cycles + further_rounds + math.ceil(seconds * self.clock) if seconds else 0
+
+    def multicast_time(
+        self, payload: np.ndarray, origin: np.ndarray, listener: np.ndarray, nbytes: np.ndarray
+    ) -> int:
+        """Cycles for the rows of `links.multicast_loads`, relayed or sent directly: the fewer."""
+        links = self.links
+        direct = self.link_time(links.loads(origin, listener, nbytes))
+        relayed = self.link_time(*links.multicast_loads(payload, origin, listener, nbytes))
+        return min(direct, relayed)
+
+    def sync_time(self, between_chips: bool, chips: int | None = None) -> int:
+        """Cycles for a barrier.
+
+        One between chips goes to the middle of a stretch of so many and back, by default of all.
+        """
+        hops = 2 * (1 + (chips or self.ipus) // 4)
         return self.sync_cycles + between_chips * (self.link_sync_cycles + hops * self.hop_cycles)
 
     def copy_time(self, nbytes: Any) -> Any:
