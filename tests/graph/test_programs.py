@@ -67,6 +67,7 @@ def test_a_read_before_the_write_in_a_repeat_is_named():
         (lambda g, x: (x.homes(), g.map(x, 0)), "already has its tile mapping"),
         (lambda g, x: g.map_blocked(x, (3, 2)), "at most 4 tiles"),
         (lambda g, x: g.copy(x, x.T), "cannot copy"),
+        (lambda g, x: g.copy(x, x, method="fast"), "method.*auto.*plain"),
         (lambda g, x: g.input("wide", np.ones(3)), "float64"),
         (lambda g, x: g.output("y", graph(4).tensor("x", 1)), "another graph"),
         (lambda g, x: g.repeat(-1).__enter__(), "count"),

@@ -149,18 +149,23 @@ class Program(Storage):
             self.variable_of(regions).is_written |= is_written
         self._add(step)
 
-    def copy(self, source: Tensor, destination: Tensor, name: str = "") -> None:
-        """Add a step that copies between tensors of one shape and type, wherever they live.
+    def copy(
+        self, source: Tensor, destination: Tensor, name: str = "", *, method: str = "auto"
+    ) -> None:
+        """Copy between tensors of one shape and type, wherever they live.
 
         A destination with one more axis, in front, gets a copy at each of its indices.
+        `method="plain"` is Poplar's Copy: always one step, with one exchange.
         """
+        method = convert("method", method, Literal["auto", "plain"])
         self.variable_of(source)
         self.variable_of(destination)
         shapes = destination.shape, destination.shape[1:]
         if source.shape not in shapes or source.dtype != destination.dtype:
             raise TileflowError(f"cannot copy {source!r} to {destination!r}")
         destination.variable.is_written = True
-        self._add(Copy(name or f"copy {source.name} to {destination.name}", source, destination))
+        name = name or f"copy {source.name} to {destination.name}"
+        self._add(Copy(name, source, destination, is_plain=method == "plain"))
 
     def stream(self, name: str, batches: Any) -> Tensor:
         """A tensor that the host fills here: with `batches[0]` the first time, and so on.

@@ -90,6 +90,7 @@ class Copy:
     name: str
     source: Tensor
     destination: Tensor
+    is_plain: bool  # it must stay one exchange, even where a rearrangement would be faster
 
 
 def tile_numbers(tile: ArrayLike, tiles: int) -> np.ndarray:
