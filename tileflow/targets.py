@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -19,6 +19,17 @@ from tileflow.markup import table
 from tileflow.parameters import Range, convert, read_text
 
 MAX_TILES = 2**20  # over all the chips
+WORD_BYTES, VECTOR_BYTES = 4, 8
+
+# A send must find its sender and every listener free, so a schedule is longer than the busiest
+# tile's own words. The most is fitted to an all-to-all of short runs on a C600. The least, and how
+# it is approached, follow the schedules of long transfers in osmarks/ipu-stack.
+LEAST_SLACK, MOST_SLACK = 1.05, 1.5
+SLACK_CYCLES = 4  # that each fragment adds, between those limits
+LEAST_PAIRED_BYTES = 512  # the shortest message that osmarks/ipu-stack gives a pair of tiles
+
+_BUILT_IN = tomllib.loads(files("tileflow").joinpath("targets.toml").read_text("utf-8"))
+_GC200 = {name: value for name, (value, _) in _BUILT_IN["gc200"].items()}
 
 _Cycles = Annotated[int, Range(0, 10**9, "cycles")]
 _BytesPerCycle = Annotated[float, Range(0.01, 10**6, "B/cycle")]
@@ -34,17 +45,19 @@ class Target:
     generation: Literal[1, 2]  # of the instruction set: Mk1 or Mk2
     clock: Annotated[float, Range(10**3, 10**12, "Hz")]
     tile_memory: Annotated[int, Range(1, 2**40, "B")]
-    reserved_memory: Annotated[int, Range(0, 2**40, "B")]  # of a tile, for code and stacks
+    reserved_memory: Annotated[
+        int, Range(0, 2**40, "B")
+    ]  # of a tile, for vertices' code and stacks
     max_repeat: Annotated[int, Range(4095, 65535)]  # the largest count of a hardware loop
     flops_per_cycle: Annotated[int, Range(1, 10**6)]  # a tile's peak in half precision
     sync_cycles: _Cycles  # the barrier before each superstep
     exchange_cycles: _Cycles  # fixed cost to a tile of taking part in an exchange
     exchange_bandwidth: _BytesPerCycle  # of one tile, in each direction
     paired_receive: bool  # tiles 2i and 2i + 1 receive the same data at twice that rate
-    message_cycles: _Cycles  # for each message that a tile sends or receives
+    message_cycles: _Cycles  # the least that each fragment of a message takes
     vertex_cycles: _Cycles  # to start a vertex
     copy_cycles: _Cycles  # fixed cost of a superstep's copies within a tile
-    copy_bandwidth: _BytesPerCycle  # of those copies
+    copy_bandwidth: _BytesPerCycle  # of those copies, in whole aligned vectors
     host_bandwidth: Annotated[float, Range(1, 10**15, "B/s")]
     link_bandwidth: Annotated[float, Range(1, 10**15, "B/s")]  # of one IPU-Link, each way
     link_cycles: _Cycles  # fixed cost of an exchange between chips
@@ -54,6 +67,12 @@ class Target:
     ipus: Annotated[int, Range(1, 1024)] = 1
     # For each field: whether it is documented, fitted or assumed, and from what source.
     sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    _: KW_ONLY
+    stack_memory: Annotated[int, Range(0, 2**40, "B")] = _GC200["stack_memory"]  # of the reserve
+    # Copies of runs that are aligned only to words, or not even to those.
+    word_copy_bandwidth: _BytesPerCycle = _GC200["word_copy_bandwidth"]
+    subword_copy_bandwidth: _BytesPerCycle = _GC200["subword_copy_bandwidth"]
+    copy_run_cycles: _Cycles = _GC200["copy_run_cycles"]  # for each run of bytes that is copied
 
     def __post_init__(self) -> None:
         for name, annotation in FIELDS.items():
@@ -91,9 +110,13 @@ class Target:
         return dataclasses.replace(self, **fields, sources=sources)
 
     def exchange_time(self, nbytes: Any, messages: Any) -> Any:
-        """Cycles for a tile to send, or to receive, `nbytes` in so many messages."""
-        streaming = -(-nbytes // self.exchange_bandwidth) + messages * self.message_cycles
-        return (messages > 0) * (self.exchange_cycles + streaming)
+        """Cycles for a tile to send, or to receive, `nbytes` in so many contiguous fragments.
+
+        A fragment's instructions hide behind its words, so the larger of the two counts.
+        """
+        busy = np.maximum(nbytes / self.exchange_bandwidth, messages * self.message_cycles)
+        scheduled = np.clip(busy + messages * SLACK_CYCLES, LEAST_SLACK * busy, MOST_SLACK * busy)
+        return (messages > 0) * (self.exchange_cycles + np.rint(scheduled))
 
     def link_time(self, link_bytes: np.ndarray, rounds: int = 1) -> int:
         """Cycles for the links to carry the loads that `links.loads` gives: the busiest decides.
@@ -121,13 +144,27 @@ class Target:
         hops = 2 * (1 + (chips or self.ipus) // 4)
         return self.sync_cycles + between_chips * (self.link_sync_cycles + hops * self.hop_cycles)
 
-    def copy_time(self, nbytes: Any) -> Any:
-        """Cycles for a tile to copy `nbytes` within its own memory."""
-        return (nbytes > 0) * (self.copy_cycles + -(-nbytes // self.copy_bandwidth))
+    def copy_time(
+        self, nbytes: Any, runs: Any = 1, word_bytes: Any = 0, subword_bytes: Any = 0
+    ) -> Any:
+        """Cycles for a tile to copy `nbytes` within its own memory, as in `copy_work`."""
+        work = self.copy_work(nbytes, runs, word_bytes, subword_bytes)
+        return (nbytes > 0) * (self.copy_cycles + work)
+
+    def copy_work(self, nbytes: Any, runs: Any, word_bytes: Any = 0, subword_bytes: Any = 0) -> Any:
+        """The cycles that `nbytes` in so many contiguous runs add to a tile's copies.
+
+        They go in whole vectors, apart from those that can go only in words, or in less.
+        """
+        streaming = (
+            (nbytes - word_bytes - subword_bytes) / self.copy_bandwidth
+            + word_bytes / self.word_copy_bandwidth
+            + subword_bytes / self.subword_copy_bandwidth
+        )
+        return runs * self.copy_run_cycles + np.ceil(streaming)
 
 
 FIELDS = {f.name: f.type for f in dataclasses.fields(Target) if f.name != "sources"}
-_BUILT_IN = tomllib.loads(files("tileflow").joinpath("targets.toml").read_text("utf-8"))
 
 TargetLike = str | os.PathLike[str] | Mapping[str, Any] | Target
 

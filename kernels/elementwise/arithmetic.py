@@ -41,6 +41,7 @@ def codelet(function: str, operands: Operands, copied: tuple[str, ...] = ()) -> 
         writes=() if is_in_place else ("out",),
         updates=("out",) if is_in_place else (),
         gathers=copied,
+        aligned=("out", *(name for name, form in operands.items() if form is Form.FULL)),
         reference=arithmetic.compute_numpy,
     )
 

@@ -44,6 +44,7 @@ class Sharing:
             writes=inner.writes,
             updates=inner.updates,
             gathers=(*inner.gathers, *copied),
+            any_order=inner.any_order,
             reference=self.compute_numpy if inner.reference else None,
         )
 

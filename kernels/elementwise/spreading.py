@@ -5,7 +5,7 @@ and a small table of *walks*, which say how to step through those parts.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,7 @@ class _Homes:
 
     def regions_of(self, tensor: Tensor) -> Regions:
         """The same boxes of a full-size tensor, with their axes ordered as the result's are."""
-        regions = tensor.boxes(self.start, self.shape)
-        shape, strides = map(self.in_memory_order, (self.shape, regions.index.strides))
-        index = replace(regions.index, shape=shape, strides=strides)
-        return replace(regions, index=index).grouped(self.counts())
+        return tensor.boxes(self.start, self.shape).with_axes(self.axes).grouped(self.counts())
 
 
 def _parts_and_walks(homes: _Homes, operand: Tensor) -> tuple[Regions, Field]:

@@ -183,7 +183,14 @@ def _restore_seed(vertices: Vertices) -> None:
         vertices.workers[word][workers] = saved[first_word + k]
 
 
-DROPOUT = Codelet("Dropout", compute, costs.dropout_cost, writes=("out",), reference=compute_numpy)
+DROPOUT = Codelet(
+    "Dropout",
+    compute,
+    costs.dropout_cost,
+    writes=("out",),
+    aligned=("x", "out"),
+    reference=compute_numpy,
+)
 SET_SEED = Codelet(
     "SetSeed", _set_seed, costs.set_seed_cost, writes=("saved",), reference=_set_seed
 )

@@ -88,5 +88,7 @@ def _narrow_sum_cost(vertices: Vertices) -> Cost:
     return Cost(counted.slots(1, terms.shape[:, 0], vertices.target.generation))
 
 
-SUM = Codelet("Sum", _sum, _sum_cost, writes=("out",), reference=_sum_numpy)
-NARROW_SUM = Codelet("NarrowSum", _sum, _narrow_sum_cost, writes=("out",), reference=_sum_numpy)
+SUM = Codelet("Sum", _sum, _sum_cost, writes=("out",), any_order=("terms",), reference=_sum_numpy)
+NARROW_SUM = Codelet(
+    "NarrowSum", _sum, _narrow_sum_cost, writes=("out",), any_order=("terms",), reference=_sum_numpy
+)

@@ -175,4 +175,6 @@ def _evaluate(formula: Formula, x: Any, y: Any) -> Any:
     return mixed + x if formula.adds_x else mixed
 
 
-SCALED_ADD = Codelet("ScaledAdd", compute, costs.cost, updates=("x",), reference=compute_numpy)
+SCALED_ADD = Codelet(
+    "ScaledAdd", compute, costs.cost, updates=("x",), aligned=("x", "y"), reference=compute_numpy
+)

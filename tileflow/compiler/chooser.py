@@ -14,6 +14,7 @@ import numpy as np
 
 from tileflow.compiler.slicing import fewest_slices, least_bytes, needed_bytes, slices_to_plan
 from tileflow.graph.candidates import Candidates, Choice
+from tileflow.plan import code
 from tileflow.plan.prices import estimated_cycles
 from tileflow.targets import Target
 
@@ -63,6 +64,14 @@ class Pick:
         fits = not self.excess
         options = {name: column[0].tolist() for name, column in self.candidate.options.items()}
         return Choice(options, slices_to_plan(target, self.candidate, self.slices, fits), fits)
+
+
+def with_code(candidates: Candidates) -> Candidates:
+    """The candidates, with the code of their steps among the bytes that they hold throughout."""
+    held_bytes = candidates.held_bytes
+    for step in candidates.main, *candidates.others:
+        held_bytes = held_bytes + np.greater(step.count, 0) * code.estimated_bytes(step.messages)
+    return replace(candidates, held_bytes=held_bytes)
 
 
 def pick(candidates: Candidates, target: Target, budget: Budget) -> Pick:

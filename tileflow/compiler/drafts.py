@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tileflow.compiler.problems import Problem
-from tileflow.graph.candidates import FaultyOperation
+from tileflow.graph.candidates import FaultyOperation, slice_of
 from tileflow.graph.layouts import Layout, Placement
 from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
@@ -23,6 +23,7 @@ from tileflow.graph.storage import Storage
 from tileflow.graph.tensors import Tensor, is_whole
 from tileflow.plan.initialised import Initialised
 from tileflow.plan.lowering import Routine, lower
+from tileflow.plan.supersteps import Superstep
 from tileflow.targets import Target
 
 # A draft serves many uses of an operation, so its variables' names have a blank, such as <<3>>,
@@ -77,10 +78,13 @@ class Draft(Program):
         super().__init__(target, **settings)
         self._emit_inner = emit_inner
         self.formals = []
+        self._free = []  # the formals that the operation lays out
         for formal in problem.formals:
             variable = self.tensor("", formal.shape, formal.dtype).variable
             if formal.layout is not None:
                 variable.placement = Placement(formal.layout, self.site(self.chips))
+            else:
+                self._free.append(variable)
             self.formals.append(variable)
         self.operands = [
             Tensor(self.formals[view.formal], view.shape, view.strides, view.offset)
@@ -108,7 +112,12 @@ class Draft(Program):
         own = list(self.variables.values())[len(self.formals) :]
         steps = self._plain_steps(operation, own)
         self._check_writes(operation)
-        routine = lower(steps, self.target, lambda variable: variable.layout)
+        routine = lower(steps, self.target, lambda variable: variable.layout, {*own, *self._free})
+        _share_code_among_slices(routine)
+        for (
+            step
+        ) in routine.steps:  # Poplar's own copy sends to each chip, and an operation need not
+            step.may_relay = operation.name != "copy"
         _check_temporaries(routine, [each for each in own if each is not variable])
         shared = [*self.formals, variable] if variable else self.formals
         layouts = {each: each.layout for each in shared}
@@ -155,6 +164,17 @@ class Draft(Program):
 
     def _take_name(self, name: str) -> str:
         return f"{name}<<{len(self.variables)}>>"
+
+
+def _share_code_among_slices(routine: Routine) -> None:
+    """The slices of a step have one copy of its code, as the turns of a loop in PopLibs do."""
+    first_slices: dict[str, Superstep] = {}
+    for step in routine.steps:
+        name, number = slice_of(step.name)
+        if number == 0:
+            first_slices[name] = step
+        else:
+            step.first_slice = first_slices.get(name)
 
 
 def _check_temporaries(routine: Routine, temporaries: list[Variable]) -> None:

@@ -21,7 +21,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tileflow.compiler.checks import checked_candidates, checked_variants
-from tileflow.compiler.chooser import Aim, Budget, Pick, Rank, pick
+from tileflow.compiler.chooser import Aim, Budget, Pick, Rank, pick, with_code
 from tileflow.compiler.drafts import Draft, Emitted
 from tileflow.compiler.problems import Problem, pose
 from tileflow.compiler.variants import VariantQueue
@@ -214,7 +214,8 @@ class Solver:
             draft, operation = self._draft(method), method.operation
             offered = getattr(operation, kind)(draft, *draft.operands)
             full_name = f"{type(operation).__name__}.{kind}"
-            self._candidates[method, kind] = checked_candidates(offered, full_name)
+            checked = checked_candidates(offered, full_name)
+            self._candidates[method, kind] = None if checked is None else with_code(checked)
         return self._candidates[method, kind]
 
     def _choice(self, method: Problem, chosen: Pick | None) -> Choice:

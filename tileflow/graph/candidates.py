@@ -5,6 +5,7 @@ that it can emit at once, as columns with a row for each. Wherever a field takes
 number can stand for all the rows. Bytes and cycles are those of the fullest tile.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
@@ -132,3 +133,10 @@ class Choice:
         for k in range(self.slices):
             numbered = name if self.slices == 1 else f"{name} slice {k}"
             yield Slice(numbered, k == 0, bounds[..., k], bounds[..., k + 1])
+
+
+def slice_of(step_name: str) -> tuple[str, int]:
+    """The name that `Choice.split` was given, and the slice's number, which is 0 if it is none."""
+    if found := re.search(r" slice (\d+)", step_name):
+        return step_name.replace(found[0], "", 1), int(found[1])
+    return step_name, 0

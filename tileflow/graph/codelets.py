@@ -97,6 +97,10 @@ class Codelet:
     updates: tuple[str, ...] = ()  # read, then written in place
     # Fields whose regions must lie side by side on the tile, which costs a copy of local ones too.
     gathers: tuple[str, ...] = ()
+    # Fields that must be one run that begins at a multiple of 8 bytes, and are copied if not.
+    aligned: tuple[str, ...] = field(default=(), kw_only=True)
+    # Fields that are priced as if the codelet took their elements in the order that they lie in.
+    any_order: tuple[str, ...] = field(default=(), kw_only=True)
     # The same arithmetic in plain NumPy. It is the specification that tests hold `compute` to, and
     # a run never calls it. A codelet whose `compute` is already that plain names it here too.
     reference: Callable[[Vertices], Cost | None] | None = field(default=None, kw_only=True)
@@ -104,7 +108,7 @@ class Codelet:
     function: Callable[..., Any] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        for role in "writes", "updates", "gathers":
+        for role in "writes", "updates", "gathers", "aligned", "any_order":
             object.__setattr__(self, role, as_names(getattr(self, role)))
 
 

@@ -10,8 +10,8 @@ import xxhash
 from tileflow.columns import split_evenly, starts, total
 from tileflow.graph.boxes import Boxes
 from tileflow.graph.overlaps import BoxIndex, Overlap
+from tileflow.targets import VECTOR_BYTES
 
-VECTOR_BYTES = 8
 LEAST_RUN_BYTES = 128  # that PopLibs' linear mapping gives a tile
 
 

@@ -35,6 +35,12 @@ class Regions:
         """The regions that an index array or a slice picks."""
         return Regions(self.variable, self.index[rows])
 
+    def with_axes(self, axes: np.ndarray) -> "Regions":
+        """The same regions, each with its axes in the order of its row of `axes`."""
+        index = self.index
+        shape, strides = (np.take_along_axis(x, axes, axis=1) for x in (index.shape, index.strides))
+        return replace(self, index=Boxes(index.offset, shape, strides))
+
     def grouped(self, counts: ArrayLike) -> "Regions":
         """As a field of which vertex `k` gets the next `counts[k]` regions."""
         counts = whole_numbers("counts", counts)
@@ -183,8 +189,8 @@ class Tensor(Operators):
         if all(tensor._is_contiguous() for tensor in tensors):
             regions = (Regions(t.variable, places.at(places.offset + t.offset)) for t in tensors)
             return tile, *regions
-        tile, start, shape = self.homes()
-        return tile, *(tensor.boxes(start, shape) for tensor in tensors)
+        tile, start, shape, axes = self.homes_by_address()
+        return tile, *(tensor.boxes(start, shape).with_axes(axes) for tensor in tensors)
 
     def homes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where the elements live: the tile, start and shape of each box, in order of tile."""

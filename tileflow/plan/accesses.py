@@ -2,19 +2,22 @@
 
 A vertex uses a region *in place* if it lies contiguously on the vertex's own tile. Any other region
 goes through a *landing buffer*: it is brought in before the compute set, and if it is written, sent
-home in a superstep after it.
+home in a superstep after it. So does all of a field that its codelet needs `aligned`, unless its
+regions follow one another in place from an aligned address.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from tileflow.columns import starts, total
 from tileflow.errors import TileflowError
 from tileflow.graph.boxes import Boxes
 from tileflow.graph.layouts import Finder
 from tileflow.graph.mappings import Variable
 from tileflow.graph.overlaps import Overlap, clash, overlap
 from tileflow.graph.steps import Batch
+from tileflow.targets import VECTOR_BYTES
 
 NOWHERE = -1  # in place of a tile, for a region that is contiguous on none
 
@@ -51,6 +54,17 @@ class Access:
     @property
     def writes(self) -> bool:
         return self.name in self.batch.codelet.writes + self.batch.codelet.updates
+
+    @property
+    def first_row(self) -> np.ndarray:
+        """For each region, the row of the first region of its vertex."""
+        first = self.batch.fields[self.name].first
+        return np.repeat(first[:-1], np.diff(first))
+
+    def place_in_field(self, sizes: np.ndarray) -> np.ndarray:
+        """Where each region begins, if those of a vertex follow one another with these sizes."""
+        place = starts(sizes)
+        return np.asarray(place[:-1] - place[self.first_row])
 
     def who(self, row: int) -> str:
         return describe_vertex(self.vertex[row], self.batch.codelet.name, self.tile[row], self.name)
@@ -101,6 +115,21 @@ def _contiguous_homes(
     disagrees = (shift != address[pieces.a]) | (holder != tile[pieces.a])
     tile[pieces.a[other_strides.any(axis=1) | disagrees]] = NOWHERE
     return tile, address
+
+
+def require_one_run(access: Access, tile_start: np.ndarray | None) -> None:
+    """Take a vertex's regions out of place, unless together they are one aligned run.
+
+    `tile_start` has each tile's first address in the variable, or is None if that is padded.
+    """
+    size, first_row = access.index.size, access.first_row
+    start = access.address - access.place_in_field(size)  # of the run that each region implies
+    is_apart = ~access.in_place | (start != start[first_row])
+    if tile_start is not None:
+        start_bytes = (start - tile_start[access.tile]) * access.variable.dtype.itemsize
+        is_apart |= start_bytes % VECTOR_BYTES != 0
+    is_broken = total(first_row, is_apart & (size > 0), len(size))[first_row] > 0
+    access.in_place &= ~is_broken | (size == 0)
 
 
 def separate_writers(step: str, accesses: list[Access]) -> None:

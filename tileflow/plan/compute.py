@@ -25,7 +25,6 @@ class ComputeLoad:
     supervisor_cycles: np.ndarray
     slots: np.ndarray  # [tile, worker]
     busy_workers: np.ndarray
-    has_vertices: np.ndarray
     flops: int
     counted: bool
     known: bool
@@ -71,6 +70,14 @@ def deal_workers(tile: np.ndarray, cost: Cost, dealt: np.ndarray) -> np.ndarray:
 
 
 @remembered
+def vertex_counts(step: Superstep) -> np.ndarray:
+    counts = np.zeros(step.target.total_tiles, np.int64)
+    for call in step.calls:
+        counts += np.bincount(call.tile, minlength=len(counts))
+    return counts
+
+
+@remembered
 def compute_load(step: Superstep) -> ComputeLoad:
     """Workers issue in turn, so a launch lasts six cycles for each slot of its slowest worker.
 
@@ -91,15 +98,11 @@ def compute_load(step: Superstep) -> ComputeLoad:
         else:
             np.add.at(slots_alone, (call.tile, call.worker), slots)
             busy_alone += total(call.tile, busy, tiles)
-    has_vertices = np.zeros(tiles, bool)
-    for call in step.calls:
-        has_vertices[call.tile] = True
     return ComputeLoad(
         cycles=WORKERS * (launch_slots + slots_alone.max(axis=1)) + supervisor,
         supervisor_cycles=supervisor,
         slots=slots_together + slots_alone,
         busy_workers=np.minimum(np.maximum(busy_together, busy_alone), WORKERS),
-        has_vertices=has_vertices,
         flops=sum(int(np.asarray(call.cost.flops).sum()) for call in step.calls),
         counted=bool(step.calls) and all(call.cost.counted for call in step.calls),
         known=all(call.cost.known for call in step.calls),

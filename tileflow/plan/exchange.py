@@ -1,69 +1,67 @@
-"""The bytes and messages of a superstep's exchange.
+"""What a superstep's messages ask of each tile, and of the links.
 
-A transfer *delivers* regions to the tiles that want them. The part of a region that lies in one
-home is a *message*, from the tile of that home. Three rules turn that into loads on the tiles:
+`messages.py` says what parcels, messages and deliveries are. Four rules turn those into loads:
 
-- A tile receives every message of each region that it wants, except those that it holds itself.
-  Those it copies, or uses in place.
-- A message is multicast: it is sent once to each chip on which another tile listens.
-- Tiles 2i and 2i + 1 can receive a region that both want at twice the rate.
+- A tile receives every message of each parcel that it wants, except the one that it holds itself.
+  That one it copies, or uses in place.
+- A message is multicast: it is sent once to each chip on which another tile listens. Messages of
+  the same bytes are one *payload*, even in different parcels.
+- Tiles 2i and 2i + 1 receive a long, aligned message that both want at twice the rate.
+- An operation relays its payloads from chip to chip, if that is faster than to send them to each.
 
-Say that tile 0 holds a region of 256 bytes, and tiles 0 to 3 all want it. That is one message, four
-deliveries, and one *audience*: the tiles of one chip that want one region. Tile 0 sends 256 bytes,
-once, and each of the others receives them. Those of tiles 2 and 3 are *paired*. Those of tile 1 are
-not, since its neighbour receives nothing.
-
-A message is a list of *pieces*, which are strided boxes. All the tables here are columns, and a
-column named after another table, such as `region`, holds row numbers of that table.
+Say that tile 0 holds a parcel of 1,024 bytes, and tiles 0 to 3 all want it. That is one message,
+four deliveries, and one *audience*: the tiles of one chip that want one parcel. Tile 0 sends 256
+words, once, and each of the others receives them. Those of tiles 2 and 3 are *paired*. Those of
+tile 1 are not, since its neighbour is the sender.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from tileflow.columns import distinct, pick, total
-from tileflow.graph.boxes import Boxes, simplify
-from tileflow.plan.supersteps import Buffer, Superstep, Transfer, remembered
-from tileflow.targets import Target
+from tileflow.columns import distinct, pick, starts, total
+from tileflow.plan import code
+from tileflow.plan.messages import ABSENT, Deliveries, Messages, find, messages_of
+from tileflow.plan.supersteps import Superstep, remembered
+from tileflow.targets import WORD_BYTES, Target
 
-ABSENT = -1  # in place of a row that was looked for
-TRANSFERS_AT_ONCE = 16  # in `traffic`, since a sparse product costs more to set up than a small one
+
+@dataclass
+class ExchangeLoad:
+    """One run of a superstep's transfers, by tile unless a comment says otherwise."""
+
+    bytes_received: np.ndarray
+    words_received: np.ndarray
+    paired_words: np.ndarray  # the part of those that the tile's neighbour receives too
+    fragments_received: np.ndarray
+    messages_received: np.ndarray
+    interchip_bytes_received: np.ndarray
+    bytes_sent: np.ndarray  # a multicast counts once for each chip that hears it
+    words_sent: np.ndarray
+    fragments_sent: np.ndarray
+    messages_sent: np.ndarray
+    interchip_bytes_sent: np.ndarray
+    # The copies within a tile, apart from their fixed cost: before the exchange, and after it.
+    packing_cycles: np.ndarray
+    copying_cycles: np.ndarray
+    copy_vertices: np.ndarray  # that those take
+    staged_bytes: np.ndarray  # in the buffers that messages are packed into and unpacked from
+    instruction_bytes: np.ndarray  # of its sends and receives
+    between_chips: np.ndarray  # [sending chip, receiving chip]: bytes
+    relay_rounds: int  # 1 if nothing is relayed
+    messages: list[Messages]  # of each transfer that moves anything
+
+    @property
+    def uses_links(self) -> np.ndarray:
+        return self.interchip_bytes_sent + self.interchip_bytes_received > 0
 
 
 @dataclass(frozen=True)
-class Messages:
-    """The messages of one transfer, a row for each."""
+class _Audiences:
+    """The tiles of one chip that want one parcel: a row for each, in order of parcel."""
 
-    transfer: Transfer
-    of_piece: np.ndarray  # [pieces]: the message that each piece of the transfer belongs to
-    region: np.ndarray
-    sender: np.ndarray
-    nbytes: np.ndarray
-    # The delivery of its region to its own sender, or ABSENT if the sender does not want that.
-    own_delivery: np.ndarray
-
-    def by_delivery(self, amount: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
-        """Sum an amount over the messages of each delivery, in two parts.
-
-        The first is for the messages from other tiles, and the second for those that the
-        receiver holds itself.
-        """
-        transfer, amounts = self.transfer, np.broadcast_to(amount, self.region.shape)
-        is_own = self.own_delivery != ABSENT
-        own = total(self.own_delivery[is_own], amounts[is_own], len(transfer.receiver))
-        whole = total(self.region, amounts, transfer.regions)[transfer.wanted]
-        return whole - own, own
-
-
-@dataclass(frozen=True)
-class Audiences:
-    """The tiles of one chip that want one region: a row for each, in order of region."""
-
-    region: np.ndarray
+    parcel: np.ndarray
     chip: np.ndarray
     listeners: np.ndarray  # how many tiles
     of_delivery: np.ndarray  # [deliveries]: the audience that each receiver belongs to
@@ -71,33 +69,26 @@ class Audiences:
 
 
 @dataclass(frozen=True)
-class Outgoing:
-    """Pieces that leave their tiles: a row for each chip that hears each piece."""
+class _Sends:
+    """Messages that leave their tiles: a row for each, and each chip that hears it."""
 
-    pieces: Boxes  # in the source's addresses
+    buffer: np.ndarray  # the key of the one that it is read from
     sender: np.ndarray
+    digest: np.ndarray
     chip: np.ndarray
-    message: np.ndarray  # numbered through the superstep
+    listener: np.ndarray  # one of the tiles that hear it on that chip
+    nbytes: np.ndarray
+    words: np.ndarray
+    instructions: np.ndarray
+    packing_cycles: np.ndarray
 
+    @staticmethod
+    def concatenate(parts: list["_Sends"]) -> "_Sends":
+        columns = ([getattr(part, each.name) for part in parts] for each in fields(_Sends))
+        return _Sends(*map(np.concatenate, columns))
 
-@dataclass(frozen=True)
-class ExchangeLoad:
-    """One run of a superstep's transfers, by tile unless a comment says otherwise."""
-
-    bytes_received: np.ndarray
-    paired_bytes: np.ndarray  # the part of those that the tile's neighbour receives too
-    interchip_bytes_received: np.ndarray
-    messages_received: np.ndarray
-    bytes_copied: np.ndarray  # within the tile
-    bytes_sent: np.ndarray  # a multicast counts once for each chip that hears it
-    interchip_bytes_sent: np.ndarray
-    messages_sent: np.ndarray
-    between_chips: np.ndarray  # [sending chip, receiving chip]: bytes
-    messages: list[Messages]  # of each transfer
-
-    @property
-    def uses_links(self) -> np.ndarray:
-        return self.interchip_bytes_sent + self.interchip_bytes_received > 0
+    def only(self, rows: np.ndarray) -> "_Sends":
+        return _Sends(*(getattr(self, each.name)[rows] for each in fields(self)))
 
 
 @remembered
@@ -105,21 +96,20 @@ def exchange_load(step: Superstep) -> ExchangeLoad:
     """What each tile sends, receives and copies in one run of a superstep.
 
     Receipts are counted for each transfer, since each has its own landing buffer. Sends are counted
-    for each source buffer, since one multicast can serve several transfers.
+    for all together, since one multicast can serve several transfers.
     """
     target = step.target
-    load = _no_load(target)
-    outgoing: dict[Buffer, list[Outgoing]] = defaultdict(list)  # by the buffer that it is read from
-    first_message = 0
+    load, sends = _no_load(target), []
     for transfer in step.transfers:
-        messages = _messages(transfer)
-        audiences = _audiences(messages, target)
-        _add_receipts(load, messages, audiences, target)
-        outgoing[transfer.source].append(_outgoing(messages, audiences, first_message))
-        first_message += len(messages.region)
-        load.messages.append(messages)
-    for source, parts in outgoing.items():
-        _add_sends(load, parts, source.dtype.itemsize, target)
+        if messages := messages_of(transfer, target):
+            audiences = _audiences(messages, target)
+            _add_receipts(load, messages, target)
+            _add_copies(load, messages, target)
+            _add_interchip_receipts(load, messages, audiences, target)
+            sends.append(_sends(messages, audiences, transfer.source.key))
+            load.messages.append(messages)
+    if sends:
+        _add_sends(load, _Sends.concatenate(sends), step)
     return load
 
 
@@ -127,152 +117,167 @@ def _no_load(target: Target) -> ExchangeLoad:
     zeros: dict[str, Any] = {
         each.name: np.zeros(target.total_tiles, np.int64) for each in fields(ExchangeLoad)
     }
-    zeros |= {"between_chips": np.zeros((target.ipus, target.ipus), np.int64), "messages": []}
-    return ExchangeLoad(**zeros)
+    zeros["between_chips"] = np.zeros((target.ipus, target.ipus), np.int64)
+    return ExchangeLoad(**zeros | {"relay_rounds": 1, "messages": []})
 
 
-def _messages(transfer: Transfer) -> Messages:
-    """Group a transfer's pieces by their region and by the home that they come from."""
-    first_piece, of_piece = distinct(transfer.region, transfer.origin)
-    region, sender = transfer.region[first_piece], transfer.sender[first_piece]
-    nbytes = total(of_piece, transfer.read.size, len(region)) * transfer.source.dtype.itemsize
-    own_delivery = _delivery(transfer, sender, region)
-    return Messages(transfer, of_piece, region, sender, nbytes, own_delivery)
+def _audiences(messages: Messages, target: Target) -> _Audiences:
+    """Group a transfer's deliveries by their parcel and by their receiver's chip."""
 
+    def key(parcel: np.ndarray, tile: np.ndarray) -> np.ndarray:
+        return parcel * target.ipus + tile // target.tiles
 
-def _audiences(messages: Messages, target: Target) -> Audiences:
-    """Group a transfer's deliveries by their region and by their receiver's chip."""
-
-    def key(region: np.ndarray, tile: np.ndarray) -> np.ndarray:
-        return region * target.ipus + tile // target.tiles
-
-    transfer = messages.transfer
+    deliveries = messages.deliveries
     keys, of_delivery, listeners = np.unique(
-        key(transfer.wanted, transfer.receiver), return_inverse=True, return_counts=True
+        key(deliveries.parcel, deliveries.receiver), return_inverse=True, return_counts=True
     )
-    at_home = _find(keys, key(messages.region, messages.sender))
-    region, chip = np.divmod(keys, target.ipus)
-    return Audiences(region, chip, listeners, of_delivery, at_home)
+    at_home = find(keys, key(messages.parcel, messages.sender))
+    parcel, chip = np.divmod(keys, target.ipus)
+    return _Audiences(parcel, chip, listeners, of_delivery, at_home)
 
 
-def _add_receipts(
-    load: ExchangeLoad, messages: Messages, audiences: Audiences, target: Target
-) -> None:
-    """Add what each tile receives in one transfer, and what it copies within itself."""
-    transfer = messages.transfer
-    received, own = messages.by_delivery(messages.nbytes)
-    message_count, _ = messages.by_delivery(1)
-    np.add.at(load.bytes_received, transfer.receiver, received)
-    np.add.at(load.messages_received, transfer.receiver, message_count)
-    np.add.at(load.bytes_copied, transfer.receiver, own * ~transfer.in_place)
+def _add_receipts(load: ExchangeLoad, messages: Messages, target: Target) -> None:
+    """Add what each tile receives in one transfer."""
+    receiver, passage = messages.deliveries.receiver, messages.passage
+    message_count = messages.from_others(1)
+    instruction_bytes = code.receive_bytes(messages.from_others(passage.receives), message_count)
+    np.add.at(load.bytes_received, receiver, messages.from_others(messages.nbytes))
+    np.add.at(load.words_received, receiver, messages.from_others(passage.words))
+    np.add.at(load.fragments_received, receiver, messages.from_others(passage.fragments))
+    np.add.at(load.messages_received, receiver, message_count)
+    np.add.at(load.instruction_bytes, receiver, instruction_bytes)
 
-    if target.paired_receive:
-        neighbours = _neighbours_deliveries(transfer, target)
-        # Neither of a pair receives what the other holds, so those bytes are not shared.
-        paired = np.where(neighbours != ABSENT, received - own[neighbours], 0)
-        np.add.at(load.paired_bytes, transfer.receiver, paired)
-
-    if target.ipus > 1:
-        # What an audience's own chip does not send to it must come over the links.
-        heard = audiences.at_home != ABSENT
-        on_chip = total(audiences.at_home[heard], messages.nbytes[heard], len(audiences.chip))
-        region_bytes = received + own
-        from_other_chips = region_bytes - on_chip[audiences.of_delivery]
-        np.add.at(load.interchip_bytes_received, transfer.receiver, from_other_chips)
+    if target.paired_receive and passage.may_pair.any():
+        words = passage.words * passage.may_pair
+        neighbours = _neighbours_deliveries(messages.deliveries, target)
+        # Neither of a pair receives what the other holds, so those words are not shared.
+        shared = messages.from_others(words) - messages.from_itself(words)[neighbours]
+        np.add.at(load.paired_words, receiver, np.where(neighbours != ABSENT, shared, 0))
 
 
-def _neighbours_deliveries(transfer: Transfer, target: Target) -> np.ndarray:
-    """For each delivery, that of the same region to the other tile of its pair, or ABSENT."""
-    chip, place = np.divmod(transfer.receiver, target.tiles)
+def _neighbours_deliveries(deliveries: Deliveries, target: Target) -> np.ndarray:
+    """For each delivery, that of the same parcel to the other tile of its pair, or ABSENT."""
+    chip, place = np.divmod(deliveries.receiver, target.tiles)
     other_place = place ^ 1
-    found = _delivery(transfer, chip * target.tiles + other_place, transfer.wanted)
+    found = deliveries.find(chip * target.tiles + other_place, deliveries.parcel)
     return np.where(other_place < target.tiles, found, ABSENT)
 
 
-def _outgoing(messages: Messages, audiences: Audiences, first_number: int) -> Outgoing:
-    """Pair each piece with each audience of its region that has a tile other than its sender."""
-    transfer = messages.transfer
-    audiences_of_region = np.bincount(audiences.region, minlength=transfer.regions)
-    # A row for each piece and each audience of its region.
-    piece, audience = pick(audiences_of_region, transfer.region)
-    message = messages.of_piece[piece]
+def _add_copies(load: ExchangeLoad, messages: Messages, target: Target) -> None:
+    """Add the copies after one transfer: of what a tile holds itself, and of what has arrived."""
+    deliveries, passage = messages.deliveries, messages.passage
+    cycles = messages.from_itself(messages.copy_cycles) * ~deliveries.in_place
+    vertices = (cycles > 0).astype(np.int64)
+    if (is_unpacked := passage.unpacking_cycles > 0).any():
+        cycles += messages.from_others(passage.unpacking_cycles)
+        vertices += messages.from_others(is_unpacked) > 0
+        staged = messages.from_others(passage.words * is_unpacked) * WORD_BYTES
+        np.add.at(load.staged_bytes, deliveries.receiver, staged)
+    if passage.ragged_bytes.any():
+        ragged = _bytes_to_patch(messages)
+        cycles += target.copy_work(ragged, runs=ragged // 2, subword_bytes=ragged).astype(np.int64)
+        vertices += ragged > 0
+    np.add.at(load.copying_cycles, deliveries.receiver, cycles)
+    np.add.at(load.copy_vertices, deliveries.receiver, vertices)
+
+
+def _bytes_to_patch(messages: Messages) -> np.ndarray:
+    """Each delivery's ragged bytes, less those at its very end, which only padding follows."""
+    deliveries = messages.deliveries
+    parcel_bytes = total(messages.parcel, messages.nbytes, deliveries.parcels)
+    at_end = parcel_bytes[deliveries.parcel] % WORD_BYTES
+    return np.maximum(messages.from_others(messages.passage.ragged_bytes) - at_end, 0)
+
+
+def _add_interchip_receipts(
+    load: ExchangeLoad, messages: Messages, audiences: _Audiences, target: Target
+) -> None:
+    """What an audience's own chip does not send to it must come over the links."""
+    if target.ipus > 1:
+        deliveries, heard = messages.deliveries, audiences.at_home != ABSENT
+        parcel_bytes = total(messages.parcel, messages.nbytes, deliveries.parcels)
+        on_chip = total(audiences.at_home[heard], messages.nbytes[heard], len(audiences.chip))
+        from_other_chips = (parcel_bytes[audiences.parcel] - on_chip)[audiences.of_delivery]
+        np.add.at(load.interchip_bytes_received, deliveries.receiver, from_other_chips)
+
+
+def _sends(messages: Messages, audiences: _Audiences, buffer_key: int) -> _Sends:
+    """Pair each message with each audience of its parcel that has a tile other than its sender."""
+    audiences_of_parcel = np.bincount(audiences.parcel, minlength=messages.deliveries.parcels)
+    message, audience = pick(audiences_of_parcel, messages.parcel)
     is_senders_chip = audience == audiences.at_home[message]
     sender_listens = is_senders_chip & (messages.own_delivery[message] != ABSENT)
     leaves_tile = audiences.listeners[audience] - sender_listens > 0
-    piece = piece[leaves_tile]
-    return Outgoing(
-        pieces=transfer.read[piece],
-        sender=transfer.sender[piece],
-        chip=audiences.chip[audience[leaves_tile]],
-        message=first_number + message[leaves_tile],
+    message, audience = message[leaves_tile], audience[leaves_tile]
+    return _Sends(
+        buffer=np.full(len(message), buffer_key),
+        sender=messages.sender[message],
+        digest=messages.digest[message],
+        chip=audiences.chip[audience],
+        listener=_listeners_in_turn(messages.deliveries, audiences, audience, message),
+        nbytes=messages.nbytes[message],
+        words=messages.passage.words[message],
+        instructions=messages.passage.sends[message],
+        packing_cycles=messages.passage.packing_cycles[message],
     )
 
 
-def _add_sends(load: ExchangeLoad, parts: list[Outgoing], itemsize: int, target: Target) -> None:
-    """Add what each tile sends from one buffer.
+def _listeners_in_turn(
+    deliveries: Deliveries, audiences: _Audiences, audience: np.ndarray, turn: np.ndarray
+) -> np.ndarray:
+    """A tile of each of these audiences, whose tiles take turns."""
+    by_audience = deliveries.receiver[np.argsort(audiences.of_delivery, kind="stable")]
+    return by_audience[starts(audiences.listeners)[audience] + turn % audiences.listeners[audience]]
 
-    A piece that several regions contain goes to a chip only once.
-    """
-    (pieces,) = simplify(Boxes.concatenate([part.pieces for part in parts]))
-    sender = np.concatenate([part.sender for part in parts])
-    chip = np.concatenate([part.chip for part in parts])
-    message = np.concatenate([part.message for part in parts])
-    sent, _ = distinct(*pieces.columns, chip)  # one row for each piece and chip
-    sender, chip, message = sender[sent], chip[sent], message[sent]
-    nbytes = pieces.size[sent] * itemsize
 
-    # One row for each message and chip, since the pieces of a message share its fixed cost.
-    opens_message, _ = distinct(message, chip)
-    np.add.at(load.bytes_sent, sender, nbytes)
-    np.add.at(load.messages_sent, sender[opens_message], 1)
-    crosses = chip != sender // target.tiles
-    sender, chip, nbytes = sender[crosses], chip[crosses], nbytes[crosses]
+def _add_sends(load: ExchangeLoad, sends: _Sends, step: Superstep) -> None:
+    """Add what each tile packs and sends. A payload is packed once, and goes to a chip once."""
+    target = step.target
+    example, payload = distinct(sends.sender, sends.digest + sends.buffer)
+    _add_packing(load, sends.only(example[sends.packing_cycles[example] > 0]))
+    if target.ipus > 1:
+        example, _ = distinct(payload, sends.chip)
+    sends, payload = sends.only(example), payload[example]
+    if step.may_relay and target.ipus > 2:
+        sends, load.relay_rounds = _relayed_if_faster(sends, payload, target)
+
+    np.add.at(load.bytes_sent, sends.sender, sends.nbytes)
+    np.add.at(load.words_sent, sends.sender, sends.words)
+    np.add.at(load.fragments_sent, sends.sender, sends.instructions)
+    np.add.at(load.messages_sent, sends.sender, 1)
+    np.add.at(
+        load.instruction_bytes, sends.sender, code.send_bytes(sends.instructions, sends.words)
+    )
+    crosses = sends.chip != sends.sender // target.tiles
+    sender, chip, nbytes = sends.sender[crosses], sends.chip[crosses], sends.nbytes[crosses]
     np.add.at(load.interchip_bytes_sent, sender, nbytes)
     np.add.at(load.between_chips, (sender // target.tiles, chip), nbytes)
 
 
-def traffic(runs: Sequence[tuple[Superstep, int]], bin_of_tile: np.ndarray) -> np.ndarray:
-    """The bytes [sending bin, receiving bin] that supersteps deliver, each run so many times."""
-    bins = int(bin_of_tile.max()) + 1
-    delivered = np.zeros((bins, bins), np.int64)
-    transfers = [(each, count) for step, count in runs for each in exchange_load(step).messages]
-    for first in range(0, len(transfers), TRANSFERS_AT_ONCE):
-        delivered += _delivered(transfers[first : first + TRANSFERS_AT_ONCE], bin_of_tile, bins)
-    return delivered
+def _add_packing(load: ExchangeLoad, packed: _Sends) -> None:
+    np.add.at(load.packing_cycles, packed.sender, packed.packing_cycles)
+    np.add.at(load.staged_bytes, packed.sender, packed.words * WORD_BYTES)
+    load.copy_vertices += load.packing_cycles > 0
 
 
-def _delivered(
-    transfers: list[tuple[Messages, int]], bin_of_tile: np.ndarray, bins: int
-) -> np.ndarray:
-    """The bytes [sending bin, receiving bin] of some transfers, each run so many times.
+def _relayed_if_faster(sends: _Sends, payload: np.ndarray, target: Target) -> tuple[_Sends, int]:
+    """The same sends, with listeners passing payloads on to further chips, and the rounds.
 
-    That is a product of two sparse matrices: the bytes [bin, region] that are on offer, and the
-    deliveries [region, bin] that take them. Regions are numbered through all the transfers.
+    The rows must be in order of payload and then of chip.
     """
-    offers, takings, regions = [], [], 0
-    for messages, count in transfers:
-        transfer, is_own = messages.transfer, messages.own_delivery != ABSENT
-        offers.append([messages.sender, regions + messages.region, count * messages.nbytes, is_own])
-        takings.append([regions + transfer.wanted, transfer.receiver])
-        regions += transfer.regions
-    sender, region, nbytes, is_own = map(np.concatenate, zip(*offers, strict=True))
-    wanted, receiver = map(np.concatenate, zip(*takings, strict=True))
+    links, origin = target.links, sends.sender // target.tiles
+    rows = np.flatnonzero(origin != sends.chip)
+    origin, chip, nbytes = origin[rows], sends.chip[rows], sends.nbytes[rows]
+    if not (np.diff(payload[rows]) == 0).any():  # no payload goes to two other chips
+        return sends, 1
+    relay = links.relay(payload[rows], origin, chip)
+    direct_cycles = target.link_time(links.loads(origin, chip, nbytes))
+    if direct_cycles <= target.link_time(links.loads(relay.source, chip, nbytes), relay.rounds):
+        return sends, 1
 
-    sender, receiver = bin_of_tile[sender], bin_of_tile[receiver]
-    offered = csr_array((nbytes, (sender, region)), (bins, regions))
-    taken = csr_array((np.ones_like(receiver), (wanted, receiver)), (regions, bins))
-    # The product also counts what a tile takes from itself, which never enters the exchange.
-    not_sent = np.diag(total(sender[is_own], nbytes[is_own], bins))
-    return np.asarray((offered @ taken).toarray() - not_sent)
-
-
-def _delivery(transfer: Transfer, tile: np.ndarray, region: np.ndarray) -> np.ndarray:
-    """The row of the delivery of each of these regions to each of these tiles, or ABSENT."""
-    regions = transfer.regions
-    return _find(transfer.receiver * regions + transfer.wanted, tile * regions + region)
-
-
-def _find(keys: np.ndarray, sought: np.ndarray) -> np.ndarray:
-    """The place of each of `sought` among the sorted keys, or ABSENT."""
-    found = np.minimum(np.searchsorted(keys, sought), len(keys) - 1)
-    return np.where(keys[found] == sought, found, ABSENT)
+    is_passed_on = relay.source != origin
+    rows, source = rows[is_passed_on], relay.source[is_passed_on]
+    row_before = find(payload * target.ipus + sends.chip, payload[rows] * target.ipus + source)
+    sender, instructions = sends.sender.copy(), sends.instructions.copy()
+    sender[rows], instructions[rows] = sends.listener[row_before], 1
+    return replace(sends, sender=sender, instructions=instructions), relay.rounds

@@ -12,7 +12,7 @@ from tileflow.columns import starts
 from tileflow.graph.boxes import Boxes
 from tileflow.graph.codelets import Field
 from tileflow.graph.layouts import Placement, Site
-from tileflow.plan.supersteps import Buffer, Call, Operand, Superstep, Transfer
+from tileflow.plan.supersteps import Buffer, Call, Operand, Shipping, Superstep, Transfer
 from tileflow.targets import Target
 
 _COST_COLUMNS = (
@@ -34,6 +34,7 @@ def on_machine(step: Superstep, site: Site, machine: Target) -> Superstep:
         name=step.name,
         target=machine,
         remedy=step.remedy,
+        may_relay=step.may_relay,
         transfers=[expansion.transfer(transfer) for transfer in step.transfers],
         calls=[expansion.call(call) for call in step.calls],
         streamed=step.streamed and expansion.with_layout(step.streamed),
@@ -77,13 +78,21 @@ class _Expansion:
             source=self.buffer(transfer.source),
             destination=self.buffer(transfer.destination),
             region=self.repeated(transfer.region, transfer.regions),
-            origin=self.repeated(transfer.origin),
             sender=self.site.machine_tiles(transfer.sender),
             read=self.boxes(transfer.read, transfer.source),
             write=self.boxes(transfer.write, transfer.destination),
             receiver=self.site.machine_tiles(transfer.receiver),
             wanted=self.repeated(transfer.wanted, transfer.regions),
             in_place=self.repeated(transfer.in_place),
+            shipping=self.shipping(transfer.shipping),
+        )
+
+    def shipping(self, shipping: Shipping) -> Shipping:
+        return replace(
+            shipping,
+            parcel=self.repeated(shipping.parcel, int(shipping.parcel.max(initial=0)) + 1),
+            read_at=self.repeated(shipping.read_at),
+            write_at=self.repeated(shipping.write_at),
         )
 
     def call(self, call: Call) -> Call:

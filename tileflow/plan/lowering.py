@@ -1,25 +1,31 @@
 """From compute sets and copies to supersteps: each exchange is derived from the tile mappings."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from tileflow.columns import distinct, starts, total
+from tileflow.columns import starts, total
 from tileflow.graph.boxes import Boxes
 from tileflow.graph.codelets import Field, Vertices, frozen
 from tileflow.graph.layouts import Finder, Layout
 from tileflow.graph.mappings import Variable
-from tileflow.graph.overlaps import Overlap, overlap
 from tileflow.graph.steps import Batch, ComputeSet, Copy
 from tileflow.graph.tensors import Regions, Tensor, one_region
-from tileflow.plan.accesses import Access, describe_vertex, locate, separate_writers
+from tileflow.plan.accesses import (
+    Access,
+    describe_vertex,
+    locate,
+    require_one_run,
+    separate_writers,
+)
 from tileflow.plan.compute import checked_cost, deal_workers
 from tileflow.plan.initialised import Read, Write
-from tileflow.plan.supersteps import Buffer, Call, Operand, Superstep, Transfer
+from tileflow.plan.supersteps import Buffer, Call, Operand, Superstep
+from tileflow.plan.transfers import Wants, copy_transfer, fetch, write_back
 from tileflow.targets import Target
 
 
@@ -36,9 +42,13 @@ class Routine:
 
 
 def lower(
-    steps: Sequence[ComputeSet | Copy], target: Target, layout_of: Callable[[Variable], Layout]
+    steps: Sequence[ComputeSet | Copy],
+    target: Target,
+    layout_of: Callable[[Variable], Layout],
+    padded: Collection[Variable] = (),
 ) -> Routine:
-    lowering = _Lowering(target, layout_of)
+    """`padded` has the variables that an operation laid out itself, and so keeps aligned."""
+    lowering = _Lowering(target, layout_of, padded)
     for step in steps:
         if isinstance(step, Copy):
             lowering.copy(step)
@@ -49,7 +59,7 @@ def lower(
 
 def lower_stream(name: str, variable: Variable, target: Target, layout: Layout) -> Routine:
     """The step in which the host fills a variable."""
-    lowering = _Lowering(target, lambda _: layout)
+    lowering = _Lowering(target, lambda _: layout, padded=())
     routine = lowering.routine
     routine.steps.append(Superstep(name, target, streamed=lowering.storage(variable)))
     routine.uses[variable].append(Write(np.arange(len(layout.tile)), layout.address))
@@ -57,7 +67,10 @@ def lower_stream(name: str, variable: Variable, target: Target, layout: Layout) 
 
 
 class _Lowering:
-    def __init__(self, target: Target, layout_of: Callable[[Variable], Layout]) -> None:
+    def __init__(
+        self, target: Target, layout_of: Callable[[Variable], Layout], padded: Collection[Variable]
+    ) -> None:
+        self.padded = padded
         self.target, self.tiles, self.layout_of = target, target.total_tiles, layout_of
         self.routine = Routine(target)
         self.finder_of = cache(lambda variable: Finder(layout_of(variable)))
@@ -86,23 +99,15 @@ class _Lowering:
         written = destination_layout.find(_each_copy(copy.destination, copy.source).index)
         self.routine.uses[source].append(Read(read.at_b, partial(_the_step, copy.name)))
         self.routine.uses[destination].append(Write(written.b, written.at_b))
-
-        # Both sides are now cut by their homes, so what they share goes from one home to another.
-        shared = overlap(read.at_a, read.at_b, written.at_a, written.at_b)
-        pieces = shared._replace(a=read.b[shared.a], b=written.b[shared.b])
-        never_in_place = np.zeros(len(source_layout.tile), bool)
-        transfer = _transfer_home(
-            self.storage(source),
-            source_layout.tile,
-            never_in_place,
-            self.storage(destination),
-            pieces,
+        is_padded = source in self.padded and destination in self.padded
+        transfer = copy_transfer(
+            self.storage(source), read, self.storage(destination), written, is_padded
         )
         self.routine.steps.append(Superstep(copy.name, self.target, transfers=[transfer]))
 
     def compute_set(self, compute_set: ComputeSet) -> None:
         step = Superstep(compute_set.name, self.target, compute_set.remedy)
-        write_back = Superstep(f"{step.name} (write back)", self.target, step.remedy)
+        after = Superstep(f"{step.name} (write back)", self.target, step.remedy)
         batches = compute_set.batches()
         accesses = self._accesses(step.name, batches)
         workers_dealt = np.zeros(self.tiles, np.int64)
@@ -110,9 +115,9 @@ class _Lowering:
             fields = dict(batch.fields)
             for access in accesses:
                 if access.batch is batch:
-                    fields[access.name] = self._operand(access, step, write_back)
+                    fields[access.name] = self._operand(access, step, after)
             step.calls.append(self._call(batch, fields, workers_dealt))
-        self.routine.steps += [step, write_back] if write_back.transfers else [step]
+        self.routine.steps += [step, after] if after.transfers else [step]
 
     def _accesses(self, step: str, batches: list[Batch]) -> list[Access]:
         """Locate every tensor field of a compute set, and note what is read and written."""
@@ -128,8 +133,11 @@ class _Lowering:
         for access in accesses:
             by_variable[access.variable].append(access)
         for variable, its_accesses in by_variable.items():
-            self.storage(variable)
+            bounds = self.storage(variable).bounds
             separate_writers(step, its_accesses)
+            for access in its_accesses:
+                if access.name in access.batch.codelet.aligned:
+                    require_one_run(access, None if variable in self.padded else bounds)
             self.routine.uses[variable] += _uses(step, its_accesses)
         return accesses
 
@@ -140,43 +148,25 @@ class _Lowering:
         worker = deal_workers(batch.tile, cost, workers_dealt)
         return Call(batch.codelet, batch.tile, worker, fields, cost)
 
-    def _operand(self, access: Access, step: Superstep, write_back: Superstep) -> Operand:
+    def _operand(self, access: Access, step: Superstep, after: Superstep) -> Operand:
         """Say where a field's regions will lie, and add the transfers that bring them there."""
         storage = self.routine.storage[access.variable]
         shape, first = access.index.shape, access.batch.fields[access.name].first
         if access.in_place.all():
             return Operand(storage, access.address, shape, first, access.writes)
 
-        deliveries = _Deliveries.of(access)
-        landing = self._landing(access, deliveries, storage)
-        offset, in_landing = access.region, access.pieces.at_a
-        if access.writes:
-            # Regions that are written are distinct, so each gets an address in the landing buffer.
-            offset, row = starts(access.index.size)[:-1], access.example[access.pieces.a]
-            in_landing = in_landing.at(in_landing.offset + offset[row])
-            pieces = Overlap(row, access.pieces.b, in_landing, access.pieces.at_b)
-            write_back.transfers.append(
-                _transfer_home(landing, access.tile, access.in_place, storage, pieces)
-            )
-            landing.last = storage.last = self.now + 1
+        wants, is_padded = Wants.of(access), access.variable in self.padded
+        landing = self._landing(access, wants, storage)
         if access.reads:
-            transfer = Transfer(
-                source=storage,
-                destination=landing,
-                region=access.pieces.a,
-                origin=access.pieces.b,
-                sender=access.holder,
-                read=access.pieces.at_b,
-                write=in_landing,
-                receiver=deliveries.receiver,
-                wanted=deliveries.region,
-                in_place=deliveries.in_place,
-            )
-            step.transfers.append(transfer)
-        return Operand(landing, offset, shape, first, access.writes)
+            step.transfers.append(fetch(access, wants, storage, landing, is_padded))
+        if not access.writes:
+            return Operand(landing, access.region, shape, first, written=False)
+        after.transfers.append(write_back(access, landing, storage, is_padded))
+        landing.last = storage.last = self.now + 1
+        return Operand(landing, starts(access.index.size)[:-1], shape, first, written=True)
 
-    def _landing(self, access: Access, deliveries: "_Deliveries", storage: Buffer) -> Buffer:
-        landed = total(deliveries.receiver, deliveries.size * ~deliveries.in_place, self.tiles)
+    def _landing(self, access: Access, wants: Wants, storage: Buffer) -> Buffer:
+        landed = total(wants.receiver, wants.size * ~wants.in_place, self.tiles)
         bounds = (
             starts(total(access.tile, access.index.size, self.tiles)) if access.writes else None
         )
@@ -192,55 +182,12 @@ class _Lowering:
         return buffer
 
 
-@dataclass(frozen=True)
-class _Deliveries:
-    """The distinct regions of a field that each tile wants. Vertices on one tile share them."""
-
-    receiver: np.ndarray
-    region: np.ndarray
-    size: np.ndarray  # in elements
-    in_place: np.ndarray  # it is so for all the vertices that share the delivery
-
-    @staticmethod
-    def of(access: Access) -> "_Deliveries":
-        rows, delivery = distinct(access.tile, access.region)
-        in_place = total(delivery, ~access.in_place, len(rows)) == 0
-        return _Deliveries(
-            access.tile[rows], access.region[rows], access.index.size[rows], in_place
-        )
-
-
 def _each_copy(destination: Tensor, source: Tensor) -> Regions:
     """The destination of a copy, as a region for each time that it takes the source."""
     copies = destination[None] if destination.ndim == source.ndim else destination
     start = np.zeros((copies.shape[0], copies.ndim), np.int64)
     start[:, 0] = np.arange(copies.shape[0])
     return copies.boxes(start, (1, *source.shape))
-
-
-def _transfer_home(
-    source: Buffer, tile: np.ndarray, in_place: np.ndarray, destination: Buffer, pieces: Overlap
-) -> Transfer:
-    """A transfer into a variable's homes, from parts of `source` that lie on these tiles.
-
-    `pieces` pairs those parts with the homes. What one part gives one home is a region.
-    """
-    assert destination.layout is not None
-    example, region = distinct(pieces.b, pieces.a)
-    order = np.argsort(region, kind="stable")
-    origin = pieces.a[order]
-    return Transfer(
-        source=source,
-        destination=destination,
-        region=region[order],
-        origin=origin,
-        sender=tile[origin],
-        read=pieces.at_a[order],
-        write=pieces.at_b[order],
-        receiver=destination.layout.tile[pieces.b[example]],
-        wanted=np.arange(len(example)),
-        in_place=in_place[pieces.a[example]],
-    )
 
 
 def _uses(step: str, accesses: list[Access]) -> list[Read | Write]:

@@ -1,22 +1,31 @@
 """What each tile holds in each step, and whether that fits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from tileflow.columns import distinct, total
 from tileflow.errors import TileflowError
 from tileflow.folded import Folded
-from tileflow.graph.codelets import Field
 from tileflow.graph.layouts import Site
+from tileflow.plan.footprints import always_live, scratch_bytes
 from tileflow.plan.schedules import Schedule
-from tileflow.plan.supersteps import Superstep, remembered
+from tileflow.plan.supersteps import Superstep
 from tileflow.targets import shortfall
 
-CATEGORIES = ("tensors", "landing", "scratch", "meta-info", "vertex state", "reserve")
+CATEGORIES = (
+    "tensors",
+    "landing",
+    "scratch",
+    "meta-info",
+    "vertex state",
+    "exchange code",
+    "control code",
+    "stacks",
+    "reserve",
+)
 MAX_DISTINCT_TILE_STEPS = 2**27  # over the chips that differ in what they hold
 
 
@@ -201,49 +210,10 @@ def _holdings(schedule: Schedule) -> Iterator[Holding]:
     for step in schedule.steps:
         uses[step.site][step.superstep] += 1
     for site, counts in uses.items():
-        state = sum(count * state_bytes(superstep) for superstep, count in counts.items())
-        yield Holding("meta-info", "meta-info", table_bytes(counts), site, 0, steps)
-        yield Holding("vertex state", "vertex state", np.asarray(state), site, 0, steps)
+        for category, nbytes in always_live(counts).items():
+            yield Holding(category, category, nbytes, site, 0, steps)
+
     every_chip = Site(tuple(range(target.ipus)), target.tiles, is_replicated=True)
-    reserve = np.full(target.tiles, target.reserved_memory)
-    yield Holding("reserve", "reserve", reserve, every_chip, 0, steps)
-
-
-@remembered
-def scratch_bytes(step: Superstep) -> list[tuple[str, np.ndarray]]:
-    """Each codelet that needs scratch memory, with the bytes on each tile."""
-    needs = []
-    for call in step.calls:
-        # A tile's six-worker vertices run in turn, so they can share their scratch.
-        combine = np.maximum if np.ndim(call.cost.slots) == 3 else np.add
-        nbytes = np.zeros(step.target.total_tiles, np.int64)
-        combine.at(nbytes, call.tile, np.asarray(call.cost.scratch_bytes))
-        if nbytes.any():
-            needs.append((call.codelet.name, nbytes))
-    return needs
-
-
-@remembered
-def state_bytes(step: Superstep) -> np.ndarray:
-    nbytes = np.zeros(step.target.total_tiles, np.int64)
-    for call in step.calls:
-        np.add.at(nbytes, call.tile, np.asarray(call.cost.state_bytes))
-    return nbytes
-
-
-def table_bytes(steps: Iterable[Superstep]) -> np.ndarray:
-    """The meta-info of some steps on one site. A tile stores a table once, however often used."""
-    parts = defaultdict(list)  # by table: the tile, offset and bytes of each part that is used
-    for step in steps:
-        tiles = step.target.total_tiles
-        for call in step.calls:
-            for table in call.fields.values():
-                if isinstance(table, Field):
-                    nbytes = table.shape[:, 0] * table.data.itemsize
-                    parts[id(table.data)].append(np.stack([call.tile, table.offset, nbytes]))
-    held = np.zeros(tiles, np.int64)
-    for used in map(np.hstack, parts.values()):
-        stored, _ = distinct(*used)
-        tile, _, nbytes = used[:, stored]
-        held += total(tile, nbytes, tiles)
-    return held
+    stacks = min(target.stack_memory, target.reserved_memory)
+    for category, size in ("stacks", stacks), ("reserve", target.reserved_memory - stacks):
+        yield Holding(category, category, np.full(target.tiles, size), every_chip, 0, steps)

@@ -1,7 +1,8 @@
 """Cycles from loads. The plan prices its steps here, and the chooser its estimates.
 
 A superstep is a sync, an exchange and a compute phase. On each chip, the exchange and the compute
-phase last as long as they do on that chip's slowest tile.
+phase last as long as they do on that chip's slowest tile. The copies that pack messages belong to
+the exchange, and all other copies to the compute phase.
 """
 
 from dataclasses import dataclass
@@ -9,30 +10,30 @@ from typing import Any
 
 import numpy as np
 
+from tileflow.columns import ceil_div
 from tileflow.graph.candidates import Estimate
 from tileflow.graph.layouts import Site
-from tileflow.plan.compute import ComputeLoad, compute_load
-from tileflow.plan.exchange import exchange_load
-from tileflow.plan.supersteps import Superstep
-from tileflow.targets import Target
-
-
-def receiving_cycles(target: Target, nbytes: Any, paired_bytes: Any, messages: Any) -> Any:
-    """The time for a tile to receive `nbytes`, of which its neighbour receives `paired_bytes` too.
-
-    On a machine with paired receives, those come at twice the rate.
-    """
-    saved_bytes = paired_bytes // 2 if target.paired_receive else 0
-    return target.exchange_time(nbytes - saved_bytes, messages)
+from tileflow.plan.code import HOST_PACKET_BYTES
+from tileflow.plan.compute import ComputeLoad, vertex_counts
+from tileflow.plan.exchange import ExchangeLoad, exchange_load
+from tileflow.plan.supersteps import Superstep, remembered
+from tileflow.targets import LEAST_PAIRED_BYTES, WORD_BYTES, Target
 
 
 def estimated_cycles(target: Target, step: Estimate) -> Any:
     """The length of one run of a step that is only estimated.
 
-    Unlike `movement`, this knows nothing of the time that tiles take to send, or of the links.
+    Its messages are taken to be aligned and in one run each. Unlike `movement`, this knows nothing
+    of the time that tiles take to send, or of the links.
     """
-    exchange = receiving_cycles(target, step.received_bytes, step.paired_bytes, step.messages)
+    may_pair = target.paired_receive & (step.received_bytes >= step.messages * LEAST_PAIRED_BYTES)
+    exchange = _receiving(target, step.received_bytes, step.paired_bytes * may_pair, step.messages)
     return target.sync_cycles + exchange + target.copy_time(step.copied_bytes) + step.compute_cycles
+
+
+def _receiving(target: Target, nbytes: Any, paired_bytes: Any, fragments: Any) -> Any:
+    """The time for a tile to receive `nbytes`, of which `paired_bytes` come at twice the rate."""
+    return target.exchange_time(nbytes - paired_bytes / 2, fragments)
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,12 @@ class Movement:
 
     sync: np.ndarray  # [chip]; a chip with no part in the step has none
     exchange: np.ndarray  # [chip, tile]
+    packing: np.ndarray  # [chip, tile]: the part of the exchange in which it copies what it sends
     copying: np.ndarray  # [chip, tile]
     is_linked: np.ndarray  # [chip]: it sends or receives over the links, so it waits for the others
     link_bytes: np.ndarray  # by bundle of the machine's links
     link_cycles: int
+    host_cycles: int  # on the chip that takes longest to be streamed to
 
     def length(self, compute: ComputeLoad) -> np.ndarray:
         """How long each chip takes over the whole superstep."""
@@ -58,28 +61,60 @@ class Movement:
 def movement(step: Superstep, site: Site, machine: Target) -> Movement:
     """The sync, the exchange and the local copies of a superstep that runs on a site.
 
-    A tile sends and receives at once, so it is busy for the longer of the two. If any of that is
-    with another chip, it first waits for the links.
+    A tile sends and receives at once, so it is busy for the longer of the two. It first waits for
+    its chip's slowest tile to pack, and for the links if it has to do with another chip.
     """
     load, by_chip = exchange_load(step), (site.ipus, site.tiles)
     link_bytes = _link_bytes(load.between_chips, site, machine)
-    link_cycles = machine.link_time(link_bytes)
+    link_cycles = machine.link_time(link_bytes, load.relay_rounds)
+    packing = _with_fixed_cost(load.packing_cycles, machine).reshape(by_chip)
 
-    sending = machine.exchange_time(load.bytes_sent, load.messages_sent)
-    receiving = receiving_cycles(
-        machine, load.bytes_received, load.paired_bytes, load.messages_received
-    )
-    exchange = link_cycles * load.uses_links + np.maximum(sending, receiving)
+    on_chip = _time_on_chip(load, machine).reshape(by_chip)
+    waiting = link_cycles * load.uses_links.reshape(by_chip) + packing.max(axis=1, keepdims=True)
+    exchange = (on_chip + waiting) * (on_chip > 0)
+    host_cycles = 0
+    if step.streamed:
+        exchange, host_cycles = _streaming(step.streamed.nbytes.reshape(by_chip), machine)
+
     is_linked = np.asarray(load.uses_links.reshape(by_chip).any(axis=1))
-    sync = np.where(is_linked, machine.sync_time(True), machine.sync_time(False))
     return Movement(
-        sync=sync * _takes_part(step).reshape(by_chip).any(axis=1),
-        exchange=exchange.astype(np.int64).reshape(by_chip),
-        copying=machine.copy_time(load.bytes_copied).astype(np.int64).reshape(by_chip),
+        sync=_sync(is_linked, site, machine) * takes_part(step).reshape(by_chip).any(axis=1),
+        exchange=exchange.astype(np.int64),
+        packing=packing,
+        copying=_with_fixed_cost(load.copying_cycles, machine).reshape(by_chip),
         is_linked=is_linked,
         link_bytes=link_bytes,
         link_cycles=link_cycles,
+        host_cycles=host_cycles,
     )
+
+
+def _with_fixed_cost(copy_work: np.ndarray, machine: Target) -> np.ndarray:
+    return np.asarray(copy_work + machine.copy_cycles * (copy_work > 0))
+
+
+def _time_on_chip(load: ExchangeLoad, machine: Target) -> np.ndarray:
+    sending = machine.exchange_time(load.words_sent * WORD_BYTES, load.fragments_sent)
+    received, paired = load.words_received * WORD_BYTES, load.paired_words * WORD_BYTES
+    receiving = _receiving(machine, received, paired, load.fragments_received)
+    return np.asarray(np.maximum(sending, receiving))
+
+
+def _streaming(nbytes: np.ndarray, machine: Target) -> tuple[np.ndarray, int]:
+    """The exchange [chip, tile] that fills these bytes from the host, and the host's part of it.
+
+    Each chip has its own connection. What arrives then takes one pass over the chip's exchange.
+    """
+    from_host = np.ceil(nbytes.sum(axis=1, keepdims=True) / machine.host_bandwidth * machine.clock)
+    on_chip = machine.exchange_time(nbytes, ceil_div(nbytes, HOST_PACKET_BYTES))
+    return (from_host + on_chip) * (nbytes > 0), int(from_host.max())
+
+
+def _sync(is_linked: np.ndarray, site: Site, machine: Target) -> np.ndarray:
+    """Each chip's barrier. That of the linked chips spans the ladder from the first to the last."""
+    linked = np.array(site.chips)[: site.ipus][is_linked]
+    span = int(np.ptp(linked)) + 1 if len(linked) else 1
+    return np.where(is_linked, machine.sync_time(True, span), machine.sync_time(False))
 
 
 def _link_bytes(between_chips: np.ndarray, site: Site, machine: Target) -> np.ndarray:
@@ -91,11 +126,12 @@ def _link_bytes(between_chips: np.ndarray, site: Site, machine: Target) -> np.nd
     return machine.links.loads(chips[source], chips[destination], nbytes)
 
 
-def _takes_part(step: Superstep) -> np.ndarray:
+@remembered
+def takes_part(step: Superstep) -> np.ndarray:
     """Which tiles have anything to do. In a step that is quite empty, all still sync."""
     load = exchange_load(step)
-    moves_bytes = load.bytes_sent + load.bytes_received + load.bytes_copied > 0
-    is_active = moves_bytes | compute_load(step).has_vertices
+    moves_bytes = load.bytes_sent + load.bytes_received + load.copying_cycles > 0
+    is_active = moves_bytes | (vertex_counts(step) > 0)
     if step.streamed:
         is_active |= step.streamed.nbytes > 0
-    return is_active if is_active.any() else ~is_active
+    return np.asarray(is_active if is_active.any() else ~is_active)

@@ -1,11 +1,13 @@
 """The time and the memory of one routine by itself, for comparing it with its alternatives."""
 
+from collections import Counter
+
 import numpy as np
 
 from tileflow.graph.layouts import Site
 from tileflow.plan.compute import compute_load
+from tileflow.plan.footprints import always_live, scratch_bytes
 from tileflow.plan.lowering import Routine
-from tileflow.plan.memory import scratch_bytes, state_bytes, table_bytes
 from tileflow.plan.prices import movement
 from tileflow.targets import Target
 
@@ -33,5 +35,5 @@ def routine_peak_bytes(routine: Routine) -> int:
         live[buffer.first : buffer.last + 1] += buffer.nbytes
     for index, step in enumerate(routine.steps):
         live[index] += sum(nbytes for _, nbytes in scratch_bytes(step))
-    always = table_bytes(routine.steps) + sum(map(state_bytes, routine.steps))
+    always = sum(always_live(Counter(routine.steps)).values())
     return int((live + always).max()) + routine.target.reserved_memory

@@ -35,14 +35,25 @@ class Buffer:
 
 
 @dataclass(frozen=True)
+class Shipping:
+    """What pricing needs to know of a transfer, and a run does not. See `messages.py`."""
+
+    parcel: np.ndarray  # [regions]: a label that the regions of one parcel share
+    # [pieces]: where each begins at its two ends, in addresses that are aligned as the tiles' are.
+    read_at: np.ndarray
+    write_at: np.ndarray
+    is_padded: bool  # its runs count as aligned, as those of an operation's own tensors do
+    any_order: bool = False  # the receiver takes the elements in the order of their source
+
+
+@dataclass(frozen=True)
 class Transfer:
     """Regions brought from one buffer to another. Each is described once, whoever receives it."""
 
     source: Buffer
     destination: Buffer
-    # The pieces of the regions, in order of region. Those of one region and origin are a message.
+    # The pieces of the regions, in order of region.
     region: np.ndarray
-    origin: np.ndarray  # which contiguous part of the source it is cut from
     sender: np.ndarray
     read: Boxes
     write: Boxes  # relative to its region's start, if the destination has no addresses
@@ -50,6 +61,7 @@ class Transfer:
     receiver: np.ndarray
     wanted: np.ndarray  # which region
     in_place: np.ndarray  # the tile can use the region where it is, so this one costs nothing
+    shipping: Shipping
 
     @property
     def regions(self) -> int:
@@ -95,6 +107,8 @@ class Superstep:
     transfers: list[Transfer] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     streamed: Buffer | None = None  # which the host fills
+    may_relay: bool = False  # its multicasts, from chip to chip
+    first_slice: "Superstep | None" = None  # whose code it shares, if it is a later slice
     _remembered: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def buffer_keys(self) -> set[int]:

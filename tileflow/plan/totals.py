@@ -13,13 +13,14 @@ from tileflow.folded import Folded, Lifetimes
 from tileflow.graph.layouts import Site
 from tileflow.plan.clocks import Timing, waits
 from tileflow.plan.compute import ComputeLoad, compute_load, measured_loads
-from tileflow.plan.exchange import exchange_load, traffic
+from tileflow.plan.exchange import exchange_load
 from tileflow.plan.expansion import on_machine
 from tileflow.plan.loops import Loop
 from tileflow.plan.memory import Memory
 from tileflow.plan.prices import Movement, movement
 from tileflow.plan.schedules import Schedule
 from tileflow.plan.supersteps import Measured, Superstep
+from tileflow.plan.traffic import traffic
 from tileflow.targets import Target
 
 PHASES = ("sync", "exchange", "compute", "wait")
@@ -85,11 +86,12 @@ def totals(schedule: Schedule, memory: Memory, findings: Findings) -> dict[str, 
         "counted": np.array([account.counted for account in accounts]),
         "link_bytes": counts[:, None] * [account.moving.link_bytes for account in accounts],
         "link_cycles": counts * [account.moving.link_cycles for account in accounts],
+        "host_cycles": counts * [account.moving.host_cycles for account in accounts],
         "memory_bytes": memory.by_category(),
         "tile_bytes": memory.live,
         **_traffic(schedule, counts),
         **_live_tensors(schedule),
-        **_host_transfers(schedule, counts),
+        **_host_transfers(schedule),
     }
 
 
@@ -140,6 +142,7 @@ def _account(
         "slots": computed("slots"),
         "supervisor_cycles": computed("supervisor_cycles"),
         "copy_cycles": count * moving.copying,
+        "pack_cycles": count * moving.packing,
         "busy_workers": by_chip(busy),
         **{name: by_chip(count * getattr(load, name)) for name in _EXCHANGED},
     }
@@ -254,8 +257,7 @@ def _live_tensors(schedule: Schedule) -> dict[str, Any]:
     return {"live_bytes": live_bytes, "tensor": np.array([each.name for each in tensors], str)}
 
 
-def _host_transfers(schedule: Schedule, counts: np.ndarray) -> dict[str, float]:
+def _host_transfers(schedule: Schedule) -> dict[str, float]:
+    """Those before and after the program. Streams are steps within it."""
     nbytes = schedule.output_bytes + sum(each.allocation.host_bytes for each in schedule.inputs)
-    for index in schedule.streams.values():
-        nbytes += int(counts[index]) * schedule.steps[index].allocations[0].host_bytes
     return {"host_bytes": nbytes, "host_seconds": nbytes / schedule.target.host_bandwidth}

@@ -45,8 +45,26 @@ def _add_scopes_and_clocks(profile: xr.Dataset) -> xr.Dataset:
     return labelled.assign_attrs(tiles_per_clock=profile.attrs["tiles"])
 
 
+def _add_code_and_streams(profile: xr.Dataset) -> xr.Dataset:
+    """Schema 1 had no streams, packed no message, and left all code and stacks to the reserve."""
+    *earlier, reserve = profile.category.values.tolist()
+    categories = [*earlier, "exchange code", "control code", "stacks", reserve]
+    profile = profile.reindex(category=categories, fill_value=0)
+    packing = xr.zeros_like(profile.copy_cycles).assign_attrs(
+        long_name="the part of exchange in copies that pack messages"
+    )
+    streaming = xr.zeros_like(profile.link_cycles).assign_attrs(
+        long_name="the host's part of exchange, in a stream"
+    )
+    return profile.assign(pack_cycles=packing, host_cycles=streaming)
+
+
+def _profile_in_schema_2(profile: xr.Dataset) -> xr.Dataset:
+    return _add_code_and_streams(_add_scopes_and_clocks(profile))
+
+
 # The first leads from version 1 to version 2, and so on.
-MIGRATIONS: list[Migration] = [Migration(profile=_add_scopes_and_clocks)]
+MIGRATIONS: list[Migration] = [Migration(profile=_profile_in_schema_2)]
 
 
 def schema_version() -> int:

@@ -27,6 +27,7 @@ SCHEMA = {
     "slots": ("step tile worker", "slots", "issue slots"),
     "supervisor_cycles": ("step tile", "cycles", "the supervisor's part of compute"),
     "copy_cycles": ("step tile", "cycles", "the part of compute in copies within the tile"),
+    "pack_cycles": ("step tile", "cycles", "the part of exchange in copies that pack messages"),
     "busy_workers": ("step tile", "workers", "workers with work"),
     "bytes_sent": ("step tile", "bytes", "sent, a multicast once for each chip"),
     "bytes_received": ("step tile", "bytes", "received"),
@@ -34,6 +35,7 @@ SCHEMA = {
     "interchip_bytes_received": ("step tile", "bytes", "the part received from other chips"),
     "link_bytes": ("step link", "bytes", "carried by a bundle of links"),
     "link_cycles": ("step", "cycles", "the links' part of exchange"),
+    "host_cycles": ("step", "cycles", "the host's part of exchange, in a stream"),
     "messages_sent": ("step tile", "messages", "sent, a multicast once for each chip"),
     "messages_received": ("step tile", "messages", "received"),
     "traffic_bytes": ("edge", "bytes", "delivered from source to destination"),
@@ -41,7 +43,7 @@ SCHEMA = {
     "tile_bytes": ("step tile", "bytes", "live memory"),
     "live_bytes": ("step tensor", "bytes", "live memory over all tiles"),
     "host_bytes": ("", "bytes", "inputs and outputs"),
-    "host_seconds": ("", "s", "host transfers, not part of seconds"),
+    "host_seconds": ("", "s", "their transfers, not part of seconds"),
 }
 # Known only from values: where a half result was too large, and where one was NaN.
 EXCEPTIONS = {"overflowed": OVERFLOW, "became_nan": NAN}

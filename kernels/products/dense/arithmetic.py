@@ -45,5 +45,9 @@ def _launches(vertices: Vertices) -> tuple[amp.Launches, amp.Schedule]:
 
 
 # One codelet in two roles: a vertex that starts its sums, and one that adds to stored sums.
-STARTING = Codelet("ConvPartial1x1", compute, cost, writes=("out",), reference=compute_numpy)
-CONTINUING = Codelet("ConvPartial1x1", compute, cost, updates=("out",), reference=compute_numpy)
+STARTING = Codelet(
+    "ConvPartial1x1", compute, cost, writes=("out",), any_order=("x", "w"), reference=compute_numpy
+)
+CONTINUING = Codelet(
+    "ConvPartial1x1", compute, cost, updates=("out",), any_order=("x", "w"), reference=compute_numpy
+)

@@ -71,4 +71,11 @@ def _block_offsets(vertices: Vertices, block: int) -> np.ndarray:
     return np.asarray(w.offset[run] + nth * block**2)
 
 
-STATIC = Codelet("StaticBlockMatMul", compute, cost, writes=("out",), reference=compute_numpy)
+STATIC = Codelet(
+    "StaticBlockMatMul",
+    compute,
+    cost,
+    writes=("out",),
+    any_order=("x", "w"),
+    reference=compute_numpy,
+)
