@@ -40,7 +40,7 @@ from tileflow.kernels.elementwise import operation as elementwise
 from tileflow.kernels.grids import replicas
 from tileflow.kernels.reduction.collectives import all_reduce
 from tileflow.kernels.reduction.operation import sum as sum_along
-from tileflow.kernels.reduction.partials import sum_partials, summing_steps
+from tileflow.kernels.reduction.partials import collective_method, sum_partials, summing_steps
 from tileflow.parameters import Count, convert
 
 HALF = np.dtype("float16")
@@ -94,7 +94,8 @@ def conv_grad_weight(
     correlation = _correlation(graph, "grad_w", axes, checked, x, sums_batch=True)
     if replicas(graph, batch) > 1:
         by_chip = graph.apply(WeightGradientByChip(correlation, batch), x, grad_y)
-        grad_w = all_reduce(graph, by_chip, HALF)[0]
+        method = collective_method(is_pinned=correlation.partition is not None)
+        grad_w = all_reduce(graph, by_chip, HALF, method=method)[0]
     else:
         grad_w = graph.apply(WeightGradient(correlation), x, grad_y)
     dims = "kernel_height", "kernel_width", (x.dims or IMAGE_DIMS)[3]
@@ -162,7 +163,7 @@ class WeightGradient(Operation):
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor, grad_y: Tensor) -> Tensor:
         partials = correlate(graph, self.correlation, choice, x, grad_y)
-        return sum_partials(graph, partials, HALF)
+        return sum_partials(graph, partials, HALF, is_pinned=self.correlation.partition is not None)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,11 @@ from tileflow.kernels.gradw.spreading import partial_sums
 from tileflow.kernels.grids import replicas
 from tileflow.kernels.masks import FrozenMask, fitted
 from tileflow.kernels.reduction.collectives import reduce_scatter
-from tileflow.kernels.reduction.partials import gathered_if_data_parallel, sum_partials
+from tileflow.kernels.reduction.partials import (
+    collective_method,
+    gathered_if_data_parallel,
+    sum_partials,
+)
 from tileflow.kernels.transpose import Block, depth
 from tileflow.numerics import WORKERS
 from tileflow.parameters import Count, Flag, convert
@@ -89,7 +93,8 @@ def sparse_gradw(
     if operation.replicas == 1:
         grad = by_replica[0]
     else:
-        grad = reduce_scatter(graph, by_replica, q.dtype, grain=block**2)
+        summing = collective_method(is_pinned=operation.partition is not None)
+        grad = reduce_scatter(graph, by_replica, q.dtype, grain=block**2, method=summing)
         if not sharded:
             grad = gathered_if_data_parallel(graph, grad, grain=block**2)
     return labelled_blocks(grad, q, s, operation.mask.array)

@@ -1,13 +1,24 @@
-"""The workers' slots in PopLibs' ReduceAdd, for terms that lie side by side in any memory bank."""
+"""The costs of summing: PopLibs' ReduceAdd, a stage of it, and the control of a ring.
+
+The slots of ReduceAdd are those for terms that lie side by side in any memory bank.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tileflow import Estimate, Target
 from tileflow.kernels.counted import FLOAT, HALF, Counted
+from tileflow.numerics import WORKERS
 
 GROUP_BYTES = 16  # of terms, that a worker takes in its turn
+
+# What a step of a ring takes beside its exchange, its copies and its sums: the compute sets that
+# advance the fragments' indices and test the loop's counter, and the branches on them. It is fitted
+# to one measurement, the 74,752 cycles of an all-reduce of 1K halves on 16 chips, in the message of
+# commit d3f278d8 of graphcore/poplibs.
+RING_CONTROL_CYCLES = 2000
 
 
 @dataclass(frozen=True)
@@ -41,3 +52,21 @@ REDUCE_ADD = {
         _SOURCE, idle=21, start=20, per_group=6, per_term=2, short_pointers=3
     ),
 }
+
+
+def stage_estimate(
+    target: Target, terms: Any, elements: Any, dtype: np.dtype, is_run: Any = True
+) -> Estimate:
+    """A stage in which a tile makes so many elements, each the sum of so many terms."""
+    nbytes = elements * dtype.itemsize
+    groups_per_worker = np.ceil(nbytes / (GROUP_BYTES * WORKERS))
+    counted = REDUCE_ADD[dtype.itemsize, dtype.itemsize]
+    slots = counted.slots(groups_per_worker, terms, target.generation)
+    return Estimate(
+        compute_cycles=target.vertex_cycles + WORKERS * slots,
+        received_bytes=nbytes * terms,
+        messages=terms,
+        copied_bytes=nbytes,  # its own term, to lie beside the others
+        temporary_bytes=nbytes * (terms + 1),
+        count=np.asarray(is_run, np.int64),
+    )

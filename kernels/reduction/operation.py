@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from tileflow import Choice, Graph, Operation, Replication, Result, Tensor, TileflowError
 from tileflow.kernels.arguments import float_type, floating
-from tileflow.kernels.reduction.spreading import DEFAULT_GRAIN, sum_evenly
+from tileflow.kernels.reduction.spreading import sum_evenly
+from tileflow.kernels.reduction.strips import DEFAULT_GRAIN
 from tileflow.parameters import Count, Flag, convert
 
 

@@ -1,6 +1,9 @@
 """What an operation needs if it cuts a sum among tiles, and so makes *partial results*.
 
-It uses three functions, each at its own time:
+It uses these functions, each at its own time:
+
+    # When it cuts its work among the chips, for the time that their sum will spend on the links:
+    summing_link_cycles(graph, holders, size, self.partials)
 
     # In `candidates`, to tell the chooser what the sum will take:
     others=summing_steps(graph, count, size, self.partials, dtype)
@@ -13,29 +16,39 @@ It uses three functions, each at its own time:
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tileflow import Estimate, Graph, Target, Tensor
 from tileflow.columns import ceil_div, prime_factors
 from tileflow.kernels.elementwise import operation as elementwise
 from tileflow.kernels.elementwise.costs import cast_slots
 from tileflow.kernels.reduction.collectives import all_gather
-from tileflow.kernels.reduction.costs import GROUP_BYTES, REDUCE_ADD
-from tileflow.kernels.reduction.spreading import (
-    DEFAULT_GRAIN,
-    SHORTEST_PART,
-    Makers,
-    sum_among_chips,
-    sum_among_makers,
-    sum_evenly,
+from tileflow.kernels.reduction.costs import stage_estimate
+from tileflow.kernels.reduction.groups import Groups
+from tileflow.kernels.reduction.methods import Method, fastest, sum_among_chips, summing_times
+from tileflow.kernels.reduction.spreading import Makers, as_rows, sum_among_makers, sum_evenly
+from tileflow.kernels.reduction.stages import (
+    MOST_STAGES,
+    Assignment,
+    stage_count,
+    stage_depths,
+    sum_in_stages,
 )
-from tileflow.kernels.reduction.stages import MOST_STAGES, stage_count
+from tileflow.kernels.reduction.strips import DEFAULT_GRAIN, SHORTEST_PART
 from tileflow.numerics import WORKERS
 
-__all__ = ["Makers", "gathered_if_data_parallel", "sum_partials", "summing_steps"]
+__all__ = [
+    "Makers",
+    "collective_method",
+    "gathered_if_data_parallel",
+    "sum_partials",
+    "summing_link_cycles",
+    "summing_steps",
+]
 
 Column = Any  # an array with an entry for each candidate, or one number for all
 
@@ -47,6 +60,7 @@ def sum_partials(
     *,
     makers: Makers | None = None,
     grain: int = DEFAULT_GRAIN,
+    is_pinned: bool = False,
 ) -> Tensor:
     """Emit the sum of `partials` [count, chips, ...] over its first two axes, as `dtype`.
 
@@ -54,8 +68,14 @@ def sum_partials(
     If `makers` says which tile made which box, and `chips` is 1, those same tiles do the summing.
     Otherwise all of a chip's tiles share it, in whole runs of `grain` elements.
 
-    With `parallel="data"`, `chips` must be 1 or all of the graph's, and each of them ends with an
-    even part of the result. A single partial is only cast, if its type differs.
+    The chips that hold partials of the same elements then reduce-scatter them, so that each ends
+    with an even part. There may be several such groups of chips, and some chips may hold nothing.
+    With `parallel="data"`, `chips` must be 1 or all of the graph's. A single partial is only cast,
+    if its type differs.
+
+    If the user pinned the operation's partition, say so with `is_pinned`. The order of the sum and
+    the tiles that round it then never depend on prices: data-parallel chips sum in rounds, and any
+    others on the chips that hold the first partial.
     """
     count, chips = partials.shape[:2]
     if count == chips == 1:
@@ -65,10 +85,60 @@ def sum_partials(
     if chips == 1:
         return sum_evenly(graph, partials[:, 0], dtype, grain)
 
+    is_data_parallel = graph.settings["parallel"] == "data"
+    is_in_boxes = partials.ndim > 2 and partials.size > 0 and grain == DEFAULT_GRAIN
+    may_keep_boxes = is_in_boxes and not (is_pinned or is_data_parallel)
+    if may_keep_boxes and (groups := Groups.of_boxes(graph, partials[0], grain)):
+        by_chip = _sum_boxes_on_chips(graph, partials, groups) if count > 1 else partials[0]
+        return sum_among_chips(graph, by_chip, dtype, groups, "auto")
+
     by_chip = sum_evenly(graph, partials, partials.dtype, grain) if count > 1 else partials[0]
-    if graph.settings["parallel"] == "data":
-        return sum_among_chips(graph, by_chip, dtype, grain)
-    return sum_evenly(graph, by_chip, dtype, grain)
+    if (is_pinned and not is_data_parallel) or not partials.size:
+        return sum_evenly(graph, by_chip, dtype, grain)
+    rows = as_rows(by_chip)
+    if is_data_parallel:
+        groups = Groups.of_all_chips(graph, rows.shape[1], grain)
+    else:
+        groups = Groups.of_runs(graph, rows, grain)
+    total = sum_among_chips(graph, rows, dtype, groups, collective_method(is_pinned))
+    return total.reshape(partials.shape[2:])
+
+
+def _sum_boxes_on_chips(graph: Graph, partials: Tensor, groups: Groups) -> Tensor:
+    """Sum `partials` [count, member, ...] along the first axis. Each chip sums the box it holds."""
+
+    def assign(terms: Tensor, depth: int) -> Assignment:
+        section, member = np.indices((depth, groups.members)).reshape(2, -1)
+        strips = groups.strips(section, member, 0, 1)
+        first_index = np.tile(member, len(groups.chips))
+        start = np.column_stack([first_index, strips.start])
+        shape = np.column_stack([np.ones_like(first_index), strips.shape])
+        return replace(strips, start=start, shape=shape).dealt(graph.target.tiles, groups.grain)
+
+    depths = stage_depths(partials.shape[0])
+    return sum_in_stages(graph, "sum", partials, partials.dtype, depths, assign)
+
+
+def collective_method(is_pinned: bool) -> Method:
+    """The method for an operation's collectives. A pinned partition keeps its bits in rounds."""
+    return "rounds" if is_pinned else "auto"
+
+
+def summing_link_cycles(
+    graph: Graph, holders: ArrayLike, size: ArrayLike, partials: DTypeLike
+) -> int:
+    """An estimate of the cycles that `sum_partials` spends on the links and in their barriers.
+
+    `holders` [group, member] has a row of chips for each block of the result, which hold its
+    partials in order. `size` is the elements of a block, as one number or one for each group, and
+    `partials` is their type. What the tiles do is left to `summing_steps`.
+    """
+    chips = np.atleast_2d(holders)
+    if chips.shape[1] == 1:
+        return 0
+    sizes = np.broadcast_to(size, len(chips)).astype(np.int64)
+    times = summing_times(graph.target, chips, sizes, np.dtype(partials))
+    return int(times[fastest(times)].between_chips)
 
 
 def gathered_if_data_parallel(
@@ -103,7 +173,7 @@ def summing_steps(
     what a tile has to cast. Leave `chips` at 1 unless the sum itself is cut among chips.
 
     The temporary bytes include the result, and leave out the partials, which are the caller's
-    `held_bytes`. Time on the links between chips is left out too.
+    `held_bytes`. Time on the links between chips is left to `summing_link_cycles`.
     """
     target, partials, dtype = graph.target, np.dtype(partials), np.dtype(dtype)
 
@@ -117,12 +187,10 @@ def summing_steps(
 
     is_among_makers = box is not None and chips == 1
     steps = _stages(target, count, rows_of_box if is_among_makers else even_part, partials)
-    if chips > 1 and graph.settings["parallel"] == "data":
+    if chips > 1:
         for factor in prime_factors(chips):
             size = ceil_div(size, factor)
-            steps.append(_stage(target, factor, even_part(1), partials))
-    elif chips > 1:
-        steps += _stages(target, chips, even_part, partials)
+            steps.append(stage_estimate(target, factor, even_part(1), partials))
     elif partials != dtype:
         made = even_part(1) if box is None else box[0] * box[1]
         steps.append(_cast(target, made, dtype, is_run=count == 1))
@@ -148,27 +216,11 @@ def _stages(
         is_run = (count > 1) & (stage_count(count) >= stages_left)
         ideal_depth = np.round(term_count ** (1 - 1 / stages_left), 9)  # so that 125 gives 25
         depth = np.where(is_run, np.ceil(ideal_depth), term_count)
-        steps.append(_stage(target, np.ceil(term_count / depth), part_at(depth), dtype, is_run))
+        steps.append(
+            stage_estimate(target, np.ceil(term_count / depth), part_at(depth), dtype, is_run)
+        )
         term_count = depth
     return steps
-
-
-def _stage(
-    target: Target, terms: Column, elements: Column, dtype: np.dtype, is_run: Column = True
-) -> Estimate:
-    """A stage in which a tile makes so many elements, each the sum of so many terms."""
-    nbytes = elements * dtype.itemsize
-    groups_per_worker = np.ceil(nbytes / (GROUP_BYTES * WORKERS))
-    counted = REDUCE_ADD[dtype.itemsize, dtype.itemsize]
-    slots = counted.slots(groups_per_worker, terms, target.generation)
-    return Estimate(
-        compute_cycles=target.vertex_cycles + WORKERS * slots,
-        received_bytes=nbytes * terms,
-        messages=terms,
-        copied_bytes=nbytes,  # its own term, to lie beside the others
-        temporary_bytes=nbytes * (terms + 1),
-        count=np.asarray(is_run, np.int64),
-    )
 
 
 def _cast(target: Target, elements: Column, dtype: np.dtype, is_run: Column) -> Estimate:

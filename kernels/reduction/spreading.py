@@ -1,51 +1,14 @@
-"""Three ways to say who sums what: evenly, among the makers of the terms, and among the chips."""
+"""Two ways to say who sums what on a chip: all its tiles evenly, or the makers of the terms."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tileflow import Graph, Tensor
-from tileflow.columns import ceil_div, expand, prime_factors, spaced
+from tileflow.columns import ceil_div, expand
 from tileflow.kernels.reduction.stages import Assignment, first_term, stage_depths, sum_in_stages
-from tileflow.numerics import WORKERS
-
-DEFAULT_GRAIN = 4  # elements, which are never parted among tiles
-SHORTEST_PART = 4 * WORKERS  # elements; a tile is not given fewer, if there are that many
-
-
-@dataclass(frozen=True)
-class Strips:
-    """Stretches of the rows of a matrix, each of which belongs on one chip."""
-
-    row: np.ndarray
-    left: np.ndarray  # its first column
-    width: np.ndarray
-    chip: np.ndarray
-
-    def dealt(self, tiles: int, grain: int) -> Assignment:
-        """Cut the strips into even parts of whole grains, for so many tiles on each chip."""
-        grains = ceil_div(self.width, grain)
-        parts = self._part_counts(grains, tiles, ceil_div(SHORTEST_PART, grain))
-        strip, nth = expand(parts)
-        start = nth * grains[strip] // parts[strip] * grain
-        stop = np.minimum((nth + 1) * grains[strip] // parts[strip] * grain, self.width[strip])
-        return Assignment(
-            tile=spaced(self.chip[strip], tiles),
-            section=self.row[strip],
-            start=(self.left[strip] + start)[:, None],
-            shape=(stop - start)[:, None],
-        )
-
-    def _part_counts(self, grains: np.ndarray, tiles: int, fewest_grains: int) -> np.ndarray:
-        """A strip gets its share of its chip's tiles, but no more than shorten its longest part."""
-        grains_on_chip = np.bincount(self.chip, grains).astype(int)[self.chip]
-        share_of_tiles = tiles * grains // np.maximum(grains_on_chip, 1)
-        most_parts = np.maximum(np.minimum(share_of_tiles, grains // fewest_grains), 1)
-        longest = np.maximum(ceil_div(grains, most_parts), 1)
-        parts: np.ndarray = ceil_div(grains, longest)
-        return parts
+from tileflow.kernels.reduction.strips import DEFAULT_GRAIN, Strips
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -70,7 +33,7 @@ def _strips_at_first_terms(graph: Graph, rows: Tensor, depth: int) -> Strips:
     (term_count, width), section = rows.shape, np.arange(depth)
     if graph.target.ipus == 1 or not width:
         zeros = np.zeros(depth, np.int64)
-        return Strips(row=section, left=zeros, width=np.full(depth, width), chip=zeros)
+        return Strips(section, zeros[:, None], np.full((depth, 1), width), chip=zeros)
 
     # Each box of the layout holds a piece of the first terms of some consecutive sections.
     tile, start, shape = rows.homes()
@@ -84,7 +47,7 @@ def _strips_at_first_terms(graph: Graph, rows: Tensor, depth: int) -> Strips:
     opens_strip = (position % width == 0) | (chip != np.roll(chip, 1))
     position, chip = position[opens_strip], chip[opens_strip]
     row, left = np.divmod(position, width)
-    return Strips(row, left, np.diff(position, append=depth * width), chip)
+    return Strips(row, left[:, None], np.diff(position, append=depth * width)[:, None], chip)
 
 
 @dataclass(frozen=True)
@@ -125,49 +88,3 @@ def sum_among_makers(graph: Graph, partials: Tensor, dtype: DTypeLike, makers: M
         )
 
     return sum_in_stages(graph, "sum", partials, dtype, stage_depths(count), assign)
-
-
-def sum_among_chips(graph: Graph, terms: Tensor, dtype: DTypeLike, grain: int) -> Tensor:
-    """Sum a term from each of several chips, such that each chip ends with an even part.
-
-    There is a stage for each prime factor of the number of chips. The nearest chips go first,
-    while the most is left to send, and each keeps a part of what it had.
-    """
-    ipus, rows = graph.target.ipus, as_rows(terms)
-    if graph.may_place(rows):
-        map_among_chips(graph, rows, grain)
-
-    def assign(rows: Tensor, depth: int) -> Assignment:
-        return _shared_by_chips(graph, depth, rows.shape[1], grain)
-
-    depths = (ipus // np.cumprod(prime_factors(ipus))).tolist()
-    total = sum_in_stages(graph, "reduce-scatter", rows, dtype, depths, assign)
-    return total.reshape(terms.shape[1:])
-
-
-def map_among_chips(graph: Graph, rows: Tensor, grain: int) -> None:
-    """Give each row of a matrix to a group of neighbouring chips, and each of those a part."""
-    parts = _shared_by_chips(graph, rows.shape[0], rows.shape[1], grain)
-    graph.map(parts.boxes(rows, parts.section), parts.tile)
-
-
-def _shared_by_chips(graph: Graph, row_count: int, width: int, grain: int) -> Assignment:
-    chip, group_size = np.arange(graph.target.ipus), graph.target.ipus // row_count
-    row, member = np.divmod(chip, group_size)
-    part, grains = _nested_part(member, group_size), ceil_div(width, grain)
-    left = np.minimum(part * grains // group_size * grain, width)
-    right = np.minimum((part + 1) * grains // group_size * grain, width)
-    return Strips(row, left, right - left, chip).dealt(graph.target.tiles, grain)
-
-
-def _nested_part(member: np.ndarray, group_size: int) -> Any:
-    """Which part of a row each member of a group of chips has.
-
-    That is its number with the digits reversed, where the prime factors are the digits' bases. So
-    a chip's part always lies within the part that it had in the smaller group of the stage before.
-    """
-    part = np.zeros_like(member)
-    for factor in prime_factors(group_size):
-        member, digit = np.divmod(member, factor)
-        part = part * factor + digit
-    return part

@@ -41,6 +41,10 @@ class Assignment:
         count = np.broadcast_to(count, len(first))
         return tensor.boxes(np.c_[first, self.start], np.c_[count, self.shape])
 
+    def only(self, rows: np.ndarray) -> "Assignment":
+        """The vertices that an index array picks."""
+        return Assignment(self.tile[rows], self.section[rows], self.start[rows], self.shape[rows])
+
 
 # It is given a stage's terms and its depth.
 Assign = Callable[[Tensor, int], Assignment]

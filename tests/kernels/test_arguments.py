@@ -16,8 +16,8 @@ SPARSE = {"partials": None, "batch_split": None, "batch_parallel": 1, "partition
 # A good call of each kernel. A list stands for a tensor of that shape.
 CALLS = {
     "add": {"x": [*MATRIX], "y": [*MATRIX], "in_place": False},
-    "all_gather": {"x": [8], "grain": 4},
-    "all_reduce": {"x": [1, 8], "dtype": None, "grain": 4},
+    "all_gather": {"x": [8], "grain": 4, "method": "ring"},
+    "all_reduce": {"x": [1, 8], "dtype": None, "grain": 4, "method": "ring"},
     "block_transpose": {"x": [*MATRIX], "block": 16, "partition": None, "pad_to": 1},
     "cast": {"x": [8], "dtype": "float32"},
     "conv": {"x": [*IMAGE], "w": [3, 3, 4], **CONV},
@@ -31,7 +31,7 @@ CALLS = {
     "matmul": {"a": [*MATRIX], "b": [*MATRIX], "partials": None, "partition": None}
     | {"sharded": False},
     "multiply": {"x": [8], "y": 2},
-    "reduce_scatter": {"x": [1, 8], "dtype": None, "grain": 4},
+    "reduce_scatter": {"x": [1, 8], "dtype": None, "grain": 4, "method": "ring"},
     "relu": {"x": [8]},
     "scaled_add": {"x": [8], "y": [8], "a": 1, "b": 1, "form": "ax+by", "path": "fast"},
     "sparse_gradw": {"q": [*MATRIX], "s": [*MATRIX], "mask": MASK, "block": 16, **SPARSE}

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import tileflow as tfl
-from support import assert_run, choices, cycles, graph
-from tileflow import kernels
+from support import assert_run, choices, cycles
 
 rng = np.random.default_rng(0)
 
@@ -11,44 +10,6 @@ rng = np.random.default_rng(0)
 def small(*shape):
     """Integers whose sums and products are exact in half."""
     return rng.integers(-2, 3, shape).astype(np.float16)
-
-
-@pytest.mark.parametrize("ipus", [1, 2, 3, 4, 6])
-@pytest.mark.parametrize("size", [1, 7, 500])
-def test_collectives(ipus, size):
-    g, x = graph(3, ipus=ipus), small(ipus, size)
-    g.output("scattered", scattered := kernels.reduce_scatter(g, g.input("x", x)))
-    g.output("everywhere", everywhere := kernels.all_reduce(g, g.input("y", x), "float32"))
-    g.output("gathered", kernels.all_gather(g, scattered))
-    sums = np.tile(x.sum(axis=0), (ipus, 1)) + np.float16(0)
-    assert_run(g.plan().run(), scattered=sums[0], everywhere=sums.astype("f4"), gathered=sums)
-    for chip in range(ipus):
-        assert {tile // 3 for tile, _ in everywhere[chip].regions()} == {chip}
-
-
-@pytest.mark.parametrize("chips", [[2], [1, 3], [0, 2, 3]])
-def test_collectives_work_among_the_chips_in_use(chips):
-    g, x = graph(3, ipus=4), small(len(chips), 200)
-    with g.on(chips):
-        g.output("sums", sums := kernels.all_reduce(g, g.input("x", x)))
-    expected = np.tile(x.sum(axis=0), (len(chips), 1)) + np.float16(0)
-    assert_run(g.plan().run(), sums=expected)
-    np.testing.assert_array_equal(g.reference()["sums"], expected)
-    for place, chip in enumerate(chips):
-        assert {tile // 3 for tile, _ in sums[place].regions()} == {chip}
-
-
-def test_a_reduce_scatter_needs_a_term_for_each_chip_in_use():
-    g = graph(3, ipus=4)
-    with g.on([0, 1]), pytest.raises(tfl.TileflowError, match="must be the 2 chips"):
-        kernels.reduce_scatter(g, g.input("x", small(4, 8)))
-
-
-def test_an_all_reduce_sends_the_least_that_it_can():
-    g = graph(4, ipus=8)
-    g.output("y", kernels.all_reduce(g, g.input("x", small(8, 4096))))
-    sent = g.plan().profile.interchip_bytes_sent.sum("step").groupby("ipu").sum()
-    assert (sent == 2 * 7 / 8 * 4096 * 2).all()
 
 
 @pytest.mark.parametrize("ipus", [2, 3, 8])

@@ -95,7 +95,8 @@ class Matmul(Operation):
         return dense_candidates(self.work(graph, a, b), self.partition)
 
     def emit(self, graph: Graph, choice: Choice, a: Tensor, b: Tensor) -> Tensor:
-        return spread(self.work(graph, a, b), choice, remedy(partition=self.partition))
+        advice, is_pinned = remedy(partition=self.partition), self.partition is not None
+        return spread(self.work(graph, a, b), choice, advice, is_pinned)
 
 
 def _operation(

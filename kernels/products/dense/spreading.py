@@ -66,7 +66,7 @@ class _Parts:
         return tensor.boxes(start, shape)
 
 
-def spread(work: DenseWork, choice: Choice, advice: str) -> Tensor:
+def spread(work: DenseWork, choice: Choice, advice: str, is_pinned: bool) -> Tensor:
     """Add the steps of the chosen grid, and return the result. `advice` is for a refusal."""
     graph = work.graph
     work = replace(work, a=laid_along(graph, work.a, -1), b=laid_along(graph, work.b, -2))
@@ -83,7 +83,7 @@ def spread(work: DenseWork, choice: Choice, advice: str) -> Tensor:
 
     axes = [ENTRY, M, N]
     makers = Makers(parts.tile, parts.place[:, K], parts.start[:, axes], parts.stop[:, axes])
-    total = sum_partials(graph, partials, work.a.dtype, makers=makers)
+    total = sum_partials(graph, partials, work.a.dtype, makers=makers, is_pinned=is_pinned)
     return total.reshape(*work.batch_shape, m, n)
 
 

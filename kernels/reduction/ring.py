@@ -1,0 +1,215 @@
+"""PopLibs' collectives, which pass fragments from neighbour to neighbour round a ring of chips.
+
+The ring goes up one rail of the ladder and down the other. A *fragment* is the part of the tensor
+that one chip owns. In a reduce-scatter, sums of a fragment travel towards its owner, and each chip
+on the way adds its own term. In an all-gather, copies travel away from the owner. All the fragments
+move at once, by one chip in each step, and both ways round in one of two patterns:
+
+- *Meet in the middle*: each way serves half of the chips, which takes n // 2 steps on n chips.
+- *Two rings*: each way serves all the chips, with half of each fragment, in n - 1 steps. That keeps
+  the links busy both ways in every step, so it is faster for large tensors.
+
+The patterns, and the sizes that decide between them, are those of lib/popops/
+ReplicatedCollectives.cpp in graphcore/poplibs at d3f278d8.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tileflow import Graph, Regions, Tensor
+from tileflow.kernels.elementwise import operation as elementwise
+from tileflow.kernels.reduction.groups import Groups, owned_part
+from tileflow.kernels.reduction.ring_codelets import RING_MOVE, ring_add
+from tileflow.kernels.reduction.stages import Assignment, sum_in_stages
+
+CLOCKWISE, ANTICLOCKWISE = 1, -1
+
+# On at most so many chips, a reduce-scatter takes two rings from so many bytes of a term on. An
+# all-gather does so from half as many bytes in a fragment.
+TWO_RINGS_FROM = {4: 1_245_184, 8: 4_980_736, 16: 39_845_888}
+
+LEAST_TILE_BYTES = 128  # of a fragment, that PopLibs gives a tile
+# The links bound a step, so a long ring gains little from adding on more of a chip's tiles than
+# this. Every tile that adds makes each of the many steps slower to plan.
+TILES_OF_A_LONG_RING = 256
+
+
+@dataclass(frozen=True)
+class Ring:
+    """The pattern in which so many chips pass their fragments."""
+
+    chips: int
+    has_two_rings: bool
+
+    @staticmethod
+    def for_sum(chips: int, term_bytes: float) -> "Ring":
+        least = min((n for most, n in TWO_RINGS_FROM.items() if chips <= most), default=np.inf)
+        return Ring(chips, chips > 2 and term_bytes >= least)
+
+    @staticmethod
+    def for_gather(chips: int, nbytes: float) -> "Ring":
+        return Ring.for_sum(chips, 2 * nbytes / chips)
+
+    @property
+    def steps(self) -> int:
+        return self.hops(CLOCKWISE)
+
+    @property
+    def directions(self) -> tuple[int, ...]:
+        return (CLOCKWISE, ANTICLOCKWISE) if self.chips > 2 else (CLOCKWISE,)
+
+    @property
+    def pieces(self) -> int:
+        """Into how many a fragment is cut."""
+        return 2 if self.has_two_rings else 1
+
+    def hops(self, direction: int) -> int:
+        """How many chips a fragment passes between, less one, in a direction."""
+        if self.has_two_rings:
+            return self.chips - 1
+        return self.chips // 2 if direction == CLOCKWISE else (self.chips - 1) // 2
+
+    def onwards(self, member: np.ndarray, hops: np.ndarray | int) -> np.ndarray:
+        """The members so many places clockwise of these. The order is 0, 2, 4, ..., 5, 3, 1."""
+        order = np.r_[0 : self.chips : 2, np.arange(1, self.chips, 2)[::-1]]
+        return np.asarray(order[(np.argsort(order)[member] + hops) % self.chips])
+
+    def adding_tiles(self, tiles: int) -> int:
+        """How many of a chip's tiles add in a step."""
+        return min(tiles, max(TILES_OF_A_LONG_RING, 4 * tiles // self.steps))
+
+
+def sum_round_ring(graph: Graph, terms: Tensor, dtype: DTypeLike, groups: Groups) -> Tensor:
+    """Sum `terms` [member, ...], such that each member ends with the part that it owns.
+
+    Each step rounds to the wider of the two types. The owner adds its own term to the clockwise
+    sum, and then, where two sums meet, the anticlockwise one to that.
+    """
+    ring = Ring.for_sum(groups.members, groups.sizes.max() * terms.dtype.itemsize)
+    if np.result_type(terms.dtype, dtype) != terms.dtype:
+        terms = elementwise.cast(graph, terms, dtype)
+    summing = _Summing.of(graph, ring, groups, terms)
+    sums = None
+    for hops_left in reversed(range(ring.steps)):
+        sums = summing.emit_step(sums, hops_left)
+    assert sums is not None
+
+    def at_owners(sums: Tensor, depth: int) -> Assignment:
+        return groups.shared(depth).dealt(graph.target.tiles, groups.grain)
+
+    return sum_in_stages(graph, "reduce-scatter", sums, dtype, [1], at_owners)
+
+
+@dataclass(frozen=True)
+class _Summing:
+    """The sums that travel in a reduce-scatter, with a row for each tile's cell of each of them."""
+
+    graph: Graph
+    ring: Ring
+    groups: Groups
+    terms: Tensor
+    cells: Assignment  # as they lie on their owners; the section tells apart two sums that meet
+    group: np.ndarray
+    owner: np.ndarray
+    direction: np.ndarray
+
+    @staticmethod
+    def of(graph: Graph, ring: Ring, groups: Groups, terms: Tensor) -> "_Summing":
+        owner, way = np.indices((ring.chips, len(ring.directions))).reshape(2, -1)
+        piece = owned_part(owner, ring.chips) * ring.pieces + way % ring.pieces
+        strips = groups.strips(0, owner, piece, ring.chips * ring.pieces)
+        cells = replace(strips, section=np.arange(len(strips.chip))).dealt(
+            graph.target.tiles,
+            groups.grain,
+            busy_tiles=ring.adding_tiles(graph.target.tiles),
+            least=LEAST_TILE_BYTES // terms.dtype.itemsize,
+        )
+        group, row = np.divmod(cells.section, len(owner))
+        cells = replace(cells, section=way[row] // ring.pieces)
+        direction = np.array(ring.directions)[way[row]]
+        return _Summing(graph, ring, groups, terms, cells, group, owner[row], direction)
+
+    def emit_step(self, before: Tensor | None, hops_left: int) -> Tensor:
+        """Pass the sums one chip on, to so many hops from their owners, and add the terms there."""
+        graph, ring, cells, terms = self.graph, self.ring, self.cells, self.terms
+        member = ring.onwards(self.owner, -self.direction * hops_left)
+        tiles = graph.target.tiles
+        tile = self.groups.chips[self.group, member] * tiles + cells.tile % tiles
+        sections = len(ring.directions) // ring.pieces
+        sums = graph.tensor("ring reduce-scatter", (sections, *terms.shape[1:]), terms.dtype)
+        out, own = cells.boxes(sums, cells.section), cells.boxes(terms, member)
+        graph.map(out, tile)
+
+        # Where two sums meet, the clockwise one takes the owner's term and the farthest chip's.
+        is_second = cells.section == 1
+        only_arrives = is_second & (hops_left == 0)
+        only_starts = is_second & (hops_left == ring.hops(ANTICLOCKWISE))
+        if before is None:
+            arriving = cells.boxes(terms, ring.onwards(member, -self.direction))
+        else:
+            arriving = cells.boxes(before, cells.section)
+        runs_loop = _is_first_on_tile(tile)
+        with graph.compute_set(sums.name) as step:
+            for codelet, rows, operands in (
+                (ring_add(terms.dtype), ~(only_arrives | only_starts), {"x": own, "y": arriving}),
+                (RING_MOVE, only_starts, {"x": own}),
+                (RING_MOVE, only_arrives, {"x": arriving}),
+            ):
+                fields = {name: regions[rows] for name, regions in operands.items()}
+                step.add(codelet, tile[rows], **fields, out=out[rows], runs_loop=runs_loop[rows])
+        return sums
+
+
+def gather_round_ring(graph: Graph, vector: Tensor, groups: Groups) -> Tensor:
+    """A copy of a vector on each chip, as [chip, element]. `groups` is that of all the chips."""
+    ring, tiles = (
+        Ring.for_gather(groups.members, vector.size * vector.dtype.itemsize),
+        graph.target.tiles,
+    )
+    piece = np.arange(ring.chips * ring.pieces)
+    cells = groups.strips(piece, 0, piece, len(piece)).dealt(tiles, groups.grain)
+    fragment, half = np.divmod(cells.section, ring.pieces)
+    owner = _owners(graph, vector, ring.chips)[fragment]
+
+    copies = graph.tensor("all-gather", (ring.chips, vector.size), vector.dtype)
+    for chip in range(ring.chips):
+        graph.map(cells.boxes(copies, np.full_like(owner, chip)), chip * tiles + cells.tile)
+
+    def emit_moves(cell: np.ndarray, chip: np.ndarray, source: Regions, is_in_loop: bool) -> None:
+        tile, out = chip * tiles + cells.tile[cell], cells.only(cell).boxes(copies, chip)
+        runs_loop = _is_first_on_tile(tile) & is_in_loop
+        with graph.compute_set(f"ring {copies.name}") as step:
+            step.add(RING_MOVE, tile, x=source, out=out, runs_loop=runs_loop)
+
+    at_home = cells.boxes(vector[None], np.zeros_like(owner))
+    emit_moves(np.arange(len(owner)), owner, at_home, is_in_loop=False)
+    for hop in range(1, ring.steps + 1):
+        goes = [
+            (half == way % ring.pieces) & (hop <= ring.hops(direction))
+            for way, direction in enumerate(ring.directions)
+        ]
+        way, cell = np.nonzero(goes)
+        direction = np.array(ring.directions)[way]
+        sender, receiver = (ring.onwards(owner[cell], direction * k) for k in (hop - 1, hop))
+        emit_moves(cell, receiver, cells.only(cell).boxes(copies, sender), is_in_loop=True)
+    return copies
+
+
+def _owners(graph: Graph, vector: Tensor, chips: int) -> np.ndarray:
+    """The chip from which each fragment sets out: the one that holds its middle, if all differ."""
+    tile, start, _ = vector.homes()
+    order = np.argsort(start[:, 0])
+    middles = (2 * np.arange(chips) + 1) * vector.size // (2 * chips)
+    home = order[np.searchsorted(start[order, 0], middles, "right") - 1]
+    holder: np.ndarray = tile[home] // graph.target.tiles
+    if len(np.unique(holder)) == chips:
+        return holder
+    return np.argsort(owned_part(np.arange(chips), chips))
+
+
+def _is_first_on_tile(tile: np.ndarray) -> np.ndarray:
+    is_first = np.zeros(len(tile), bool)
+    is_first[np.unique(tile, return_index=True)[1]] = True
+    return is_first
