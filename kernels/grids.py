@@ -4,8 +4,6 @@ The axes are first cut among the chips. Each chip's part is then cut into *cells
 vertex. A user can *pin* that second cut with a kernel's `partition`.
 """
 
-import itertools
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ import numpy as np
 
 from tileflow import Graph, TileflowError
 from tileflow.columns import ceil_div, part_counts
+from tileflow.kernels.chips import ChipCut, factorisations
 
 MOST_COUNTS = 24  # of parts to try along one axis
 
@@ -34,6 +33,7 @@ class Grid:
     sizes: np.ndarray
     chips: np.ndarray  # the parts into which the chips cut it
     on_chip: np.ndarray  # the parts into which each of those is cut
+    chip_order: tuple[int, ...] = ()  # as in `ChipCut`, unless it is that of the axes
 
     @property
     def parts(self) -> np.ndarray:
@@ -42,7 +42,8 @@ class Grid:
 
     def cells(self, tiles: int) -> Cells:
         """The cells, on chips of so many tiles. If tiles are too few, neighbours share one."""
-        chip_place, local_place = _places(self.chips), _places(self.on_chip)
+        cut = ChipCut(tuple(self.chips.tolist()), self.chip_order or tuple(range(len(self.chips))))
+        chip_place, local_place = cut.places, _places(self.on_chip)
         place = (chip_place[:, None] * self.on_chip + local_place).reshape(-1, len(self.sizes))
         per_chip = len(local_place)
         local_tile = np.arange(per_chip) * min(tiles, per_chip) // per_chip
@@ -113,13 +114,13 @@ def finest_grid(
 
 
 def among_chips(graph: Graph, sizes: np.ndarray, batch_axis: int) -> np.ndarray:
-    """The parts into which the chips in use cut each axis.
+    """The parts into which the chips in use cut each axis, if nothing need cross the links.
 
     Data-parallel chips cut the batch. Otherwise they cut the other axes, so as to leave each chip
     the least work. Of equal cuts, the one that cuts the later axes is taken.
     """
     batch_parts = replicas(graph, sizes[batch_axis])
-    other_parts = _factorisations(len(graph.chips) // batch_parts, len(sizes) - 1)
+    other_parts = factorisations(len(graph.chips) // batch_parts, len(sizes) - 1)
     parts = np.minimum(np.insert(other_parts, batch_axis, batch_parts, axis=1), sizes)
     work = ceil_div(sizes, parts).prod(axis=1)
     return parts[np.argmin(work)]
@@ -159,13 +160,6 @@ def spelt(counts: Iterable[int]) -> str:
 def _places(parts: np.ndarray) -> np.ndarray:
     """Every place [place, axis] in a grid of so many parts, in row-major order."""
     return np.indices(parts.tolist()).reshape(len(parts), -1).T
-
-
-def _factorisations(number: int, factors: int) -> list[tuple[int, ...]]:
-    """Every way to write a number as a product of so many factors, in lexicographic order."""
-    divisors = [n for n in range(1, number + 1) if number % n == 0]
-    products = itertools.product(divisors, repeat=factors)
-    return [each for each in products if math.prod(each) == number]
 
 
 def _counts_to_try(size: int) -> np.ndarray:

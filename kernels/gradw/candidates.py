@@ -7,11 +7,13 @@ import numpy as np
 
 from tileflow import Candidates, Estimate, Graph, Slicing, Tensor
 from tileflow.columns import ceil_div, count_distinct, total
+from tileflow.kernels.chips import ChipCut, with_even_homes
 from tileflow.kernels.gradw import metainfo
 from tileflow.kernels.gradw.arithmetic import STATE_BYTES
-from tileflow.kernels.gradw.homes import q_homes, s_homes
+from tileflow.kernels.gradw.chip_cuts import cut_by_links, on_chips
+from tileflow.kernels.gradw.homes import vector_homes
 from tileflow.kernels.gradw.jobs import Job
-from tileflow.kernels.gradw.partition import Blocks, Shape, blocks_on_chips
+from tileflow.kernels.gradw.partition import Blocks, Shape
 from tileflow.numerics import WORKERS
 
 WORD_BYTES = 2  # of the meta-info
@@ -37,10 +39,10 @@ def partition_candidates(graph: Graph, job: Job, q: Tensor, s: Tensor) -> Candid
     The transposes before the products and the sum after them are the same for all, so they are
     left out.
     """
-    is_vector = not job.kind.is_amp
-    blocks = blocks_on_chips(
-        job, is_vector and graph.may_place(q), is_vector and graph.may_place(s)
-    )
+    blocks = Blocks.of(job)
+    among_chips = cut_by_links(graph, job, blocks, q, s) if job.chips > 1 else None
+    cut = among_chips.cut if among_chips else ChipCut.row_major([1, 1])
+    blocks = on_chips(job, blocks, cut)
     useful_tiles = int(np.clip(blocks.on_chip.max(), 1, job.tiles))
     shapes = [job.partition] if job.partition else _shapes(useful_tiles)
     operand_bytes = _extra_operand_bytes(graph, job, blocks, q, s)
@@ -48,8 +50,8 @@ def partition_candidates(graph: Graph, job: Job, q: Tensor, s: Tensor) -> Candid
     load = _Load(*np.transpose([astuple(each) for each in loads]))
 
     grain_bytes = job.kind.grain_bytes
-    return Candidates(
-        options={"partition": np.array(shapes)},
+    candidates = Candidates(
+        options={"partition": np.array(shapes), **cut.options(len(shapes))},
         main=Estimate(
             compute_cycles=load.cycles - load.cycles_per_slice,
             received_bytes=load.most_panels * job.longest_share * grain_bytes,
@@ -66,6 +68,7 @@ def partition_candidates(graph: Graph, job: Job, q: Tensor, s: Tensor) -> Candid
             regions=load.regions * job.share_count,
         ),
     )
+    return with_even_homes(candidates, job.target, among_chips)
 
 
 def _shapes(tiles: int) -> list[Shape]:
@@ -91,7 +94,7 @@ def _extra_operand_bytes(
     if job.kind.is_amp or graph.settings["placement"] == "linear":
         return np.zeros(places, np.int64)
     elements = np.zeros(tiles, np.int64)
-    for homes in q_homes(job, blocks, q), s_homes(job, blocks, s):
+    for homes in vector_homes(job, blocks, q, s, at_ends=False):
         elements += total(homes.tile, homes.shape.prod(axis=1), tiles)
     return elements[job.shares.tile].max(axis=0) * itemsize - even_bytes
 

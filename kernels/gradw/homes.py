@@ -1,7 +1,7 @@
-"""Where q and s live, if the vector method is free to choose their tile mappings.
+"""Where q and s live, if GradW is free to choose their tile mappings.
 
-Their panels are dealt evenly to the tiles of the chips that use them, and are cut only as far as
-memory needs, so that they travel as few, long messages.
+Each panel lives on a chip that uses it. For the vector method, a chip's panels are dealt evenly to
+its tiles, and are cut only as far as memory needs, so that they travel as few, long messages.
 """
 
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ import numpy as np
 
 from tileflow import Tensor
 from tileflow.columns import ceil_div, spaced, split_bounds
+from tileflow.kernels.chips import Uses
+from tileflow.kernels.gradw.chip_cuts import panel_count
 from tileflow.kernels.gradw.jobs import Job
-from tileflow.kernels.gradw.partition import Blocks, PanelUses
+from tileflow.kernels.gradw.partition import Blocks
 
 PIECES_PER_TILE_MEMORY = 32  # a piece of a panel takes at most one part in so many of a tile
 
@@ -25,16 +27,22 @@ class Homes:
     tile: np.ndarray
 
 
-def q_homes(job: Job, blocks: Blocks, q: Tensor) -> Homes:
-    return _homes(job, PanelUses.of(blocks.row, blocks.chip, job.chips), q.shape[1], phase=0)
+def home_chips(
+    job: Job, blocks: Blocks, q: Tensor, s: Tensor, at_ends: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The chip of a replica for each panel of q, and for each panel of s."""
+    q_uses = Uses.of(blocks.row, blocks.chip, panel_count(job, q))
+    s_uses = Uses.of(blocks.col, blocks.chip, panel_count(job, s))
+    return q_uses.dealt_homes(at_ends, job.chips), s_uses.dealt_homes(at_ends, job.chips)
 
 
-def s_homes(job: Job, blocks: Blocks, s: Tensor) -> Homes:
-    """Its pieces lie half-way between those of q, so that few tiles have to send both."""
-    return _homes(job, PanelUses.of(blocks.col, blocks.chip, job.chips), s.shape[1], phase=0.5)
+def vector_homes(job: Job, blocks: Blocks, q: Tensor, s: Tensor, at_ends: bool) -> list[Homes]:
+    """The pieces of s lie half-way between those of q, so that few tiles have to send both."""
+    q_chips, s_chips = home_chips(job, blocks, q, s, at_ends)
+    return [_homes(job, q_chips, q.shape[1], phase=0), _homes(job, s_chips, s.shape[1], phase=0.5)]
 
 
-def _homes(job: Job, uses: PanelUses, width: int, phase: float) -> Homes:
+def _homes(job: Job, chip_of_panel: np.ndarray, width: int, phase: float) -> Homes:
     side, shares = job.kind.side, job.shares
     panels = ceil_div(width, side)
     panel_bytes = job.longest_share * job.kind.grain_bytes
@@ -45,5 +53,5 @@ def _homes(job: Job, uses: PanelUses, width: int, phase: float) -> Homes:
     share, panel, piece = np.indices((len(shares), panels, pieces)).reshape(3, -1)
     start = np.column_stack([row_bounds[share, piece], panel * side])
     stop = np.column_stack([row_bounds[share, piece + 1], np.minimum((panel + 1) * side, width)])
-    chip = shares.replica[share] + uses.home_chips(panels)[panel]
+    chip = shares.replica[share] + chip_of_panel[panel]
     return Homes(start, stop - start, spaced(chip, job.target.tiles, phase))

@@ -4,13 +4,16 @@ import numpy as np
 
 from tileflow import Choice, Field, Graph, Tensor, TileflowError
 from tileflow.columns import expand
+from tileflow.kernels.chips import ChipCut
 from tileflow.kernels.gradw.arithmetic import codelet
-from tileflow.kernels.gradw.homes import q_homes, s_homes
+from tileflow.kernels.gradw.chip_cuts import on_chips
+from tileflow.kernels.gradw.homes import home_chips, vector_homes
 from tileflow.kernels.gradw.jobs import Job
-from tileflow.kernels.gradw.partition import Blocks, blocks_on_chips
+from tileflow.kernels.gradw.partition import Blocks
 from tileflow.kernels.gradw.vertices import result_regions, share_vertices
 from tileflow.kernels.grids import remedy, spelt
 from tileflow.kernels.transpose import block_transpose
+from tileflow.kernels.transpose.on_chips import transposed_on_chips
 
 # Each slice is a step to plan for every tile. Past both of these limits that takes more than a few
 # seconds, so a user who wants more must ask for them.
@@ -22,19 +25,21 @@ def partial_sums(graph: Graph, job: Job, choice: Choice, q: Tensor, s: Tensor, n
     """Emit the products, and return their sums [share of a replica, replica, block, row, col]."""
     if job.batch_split is None:
         _refuse_slow_plan(choice.slices, job.target.total_tiles)
+    cut = ChipCut.chosen(choice)
+    blocks = on_chips(job, Blocks.of(job), cut)
     if job.kind.is_amp:
-        q = block_transpose(graph, q, job.kind.side, pad_to=job.block)
-        s = block_transpose(graph, s, job.kind.side, pad_to=job.block)
-    blocks = blocks_on_chips(job, graph.may_place(q), graph.may_place(s))
-    for operand, homes_of in (q, q_homes), (s, s_homes):
-        if graph.may_place(operand):
-            homes = homes_of(job, blocks, operand)
-            graph.map(operand.boxes(homes.start, homes.shape), homes.tile)
+        q_chips, s_chips = home_chips(job, blocks, q, s, choice["at_ends"])
+        q, s = _transposed(graph, job, q, q_chips), _transposed(graph, job, s, s_chips)
+    else:
+        both_homes = vector_homes(job, blocks, q, s, choice["at_ends"])
+        for operand, homes in zip((q, s), both_homes, strict=True):
+            if graph.may_place(operand):
+                graph.map(operand.boxes(homes.start, homes.shape), homes.tile)
 
     shape = job.share_count, job.mask.count, job.block, job.block
     sums = graph.tensor(name, shape, job.kind.partials)
     _products(graph, job, choice, blocks, q, s, sums)
-    chips = {"chips": spelt(blocks.chip_shape)} if job.chips > 1 else {}
+    chips = {"chips": spelt(cut.parts)} if job.chips > 1 else {}
     graph.record(
         "gradw",
         method="amp" if job.kind.is_amp else "vector",
@@ -44,6 +49,13 @@ def partial_sums(graph: Graph, job: Job, choice: Choice, q: Tensor, s: Tensor, n
         **chips,
     )
     return sums.reshape(job.batch_parallel, job.replicas, *sums.shape[1:])
+
+
+def _transposed(graph: Graph, job: Job, operand: Tensor, chip_of_panel: np.ndarray) -> Tensor:
+    """An operand as the AMP takes it. Its panels cross the links only afterwards, and so once."""
+    if job.chips == 1:
+        return block_transpose(graph, operand, job.kind.side, pad_to=job.block)
+    return transposed_on_chips(graph, operand, job.kind.side, chip_of_panel)
 
 
 def _refuse_slow_plan(slices: int, tiles: int) -> None:

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -77,16 +78,13 @@ class BlockTranspose(Operation):
         target = graph.target
         grids = self._allowed(list_grids(graph, self._shape(x)[:2], BATCH_AXIS, self.partition), x)
         (blocks, chunks), turns = grids.extents, grids.turns(target.tiles)
-        slots = costs.TRANSPOSE[x.dtype.itemsize].slots(
-            ceil_div(blocks, WORKERS), chunks, self.block
-        )
         nbytes = turns * blocks * chunks * self.block * arithmetic.CHUNK_BYTES
         # A free `x` is put where it is read. The grid has no effect on bits, so it may suit that.
         messages = 0 if graph.may_place(x) else turns
         return Candidates(
             options={"partition": grids.on_chip},
             main=Estimate(
-                compute_cycles=turns * (WORKERS * slots + target.vertex_cycles),
+                compute_cycles=turns * cell_cycles(graph, x, self.block, blocks, chunks),
                 received_bytes=nbytes,
                 messages=messages,
                 temporary_bytes=nbytes,
@@ -96,26 +94,10 @@ class BlockTranspose(Operation):
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
         out = graph.tensor(f"{x.name} transposed", self._shape(x), x.dtype)
-        sizes, piece = np.array(out.shape[:2]), np.array(out.shape[2:])
+        sizes = np.array(out.shape[:2])
         grid = Grid(sizes, among_chips(graph, sizes, BATCH_AXIS), np.array(choice["partition"]))
         cells = grid.cells(graph.target.tiles)
-
-        # The grid has the columns first, and x has the rows first.
-        first = np.minimum((cells.start * piece)[:, ::-1], x.shape)
-        stop = np.minimum((cells.stop * piece)[:, ::-1], x.shape)
-        sources = x.boxes(first, stop - first)
-        if graph.may_place(x):
-            graph.map(sources, cells.tile)
-
-        whole_piece = np.tile(piece, (len(cells.tile), 1))
-        results = out.boxes(
-            np.hstack([cells.start, np.zeros_like(whole_piece)]),
-            np.hstack([cells.stop - cells.start, whole_piece]),
-        )
-        graph.map(results, cells.tile)
-        with graph.compute_set(f"transpose {x.name}") as step:
-            step.add(arithmetic.TRANSPOSE, cells.tile, x=sources, out=results)
-        grid.record(graph, step.name)
+        grid.record(graph, transpose_cells(graph, x, out, cells.tile, cells.start, cells.stop))
         return out
 
     def _shape(self, x: Tensor) -> tuple[int, int, int, int]:
@@ -129,6 +111,37 @@ class BlockTranspose(Operation):
         blocks, _ = grids.extents
         row_bytes = blocks * self.block * x.dtype.itemsize
         return grids.within_limits(row_bytes <= arithmetic.ROW_BYTES_MAX, self.partition)
+
+
+def cell_cycles(graph: Graph, x: Tensor, block: int, blocks: Any, chunks: Any) -> Any:
+    """The time of a vertex that transposes so many blocks and chunks of `x`."""
+    slots = costs.TRANSPOSE[x.dtype.itemsize].slots(ceil_div(blocks, WORKERS), chunks, block)
+    return WORKERS * slots + graph.target.vertex_cycles
+
+
+def transpose_cells(
+    graph: Graph, x: Tensor, out: Tensor, tile: np.ndarray, start: np.ndarray, stop: np.ndarray
+) -> str:
+    """Map `out`, and `x` if it is free, to some cells. Add the step, and return its name.
+
+    `start` and `stop` are [cell, 2], in blocks and chunks.
+    """
+    piece = np.array(out.shape[2:])
+    # The cells have the columns first, and x has the rows first.
+    first = np.minimum((start * piece)[:, ::-1], x.shape)
+    last = np.minimum((stop * piece)[:, ::-1], x.shape)
+    sources = x.boxes(first, last - first)
+    if graph.may_place(x):
+        graph.map(sources, tile)
+
+    whole_piece = np.tile(piece, (len(tile), 1))
+    results = out.boxes(
+        np.hstack([start, np.zeros_like(whole_piece)]), np.hstack([stop - start, whole_piece])
+    )
+    graph.map(results, tile)
+    with graph.compute_set(f"transpose {x.name}") as step:
+        step.add(arithmetic.TRANSPOSE, tile, x=sources, out=results)
+    return step.name
 
 
 def _labelled(out: Tensor, x: Tensor) -> Tensor:

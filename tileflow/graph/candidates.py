@@ -83,6 +83,31 @@ class Candidates:
         candidate: Candidates = _one_row(self, row)
         return candidate
 
+    def followed_by(self, others: "Candidates") -> "Candidates":
+        """These candidates and then others, which have the same options and steps."""
+        joined: Candidates = _joined(self, others, len(self), len(others))
+        return joined
+
+
+def _joined(first: Any, second: Any, first_rows: int, second_rows: int) -> Any:
+    """Two equal structures as one, in which each column has the rows of both."""
+
+    def join(one: Any, other: Any) -> Any:
+        return _joined(one, other, first_rows, second_rows)
+
+    if is_dataclass(first) and not isinstance(first, type):
+        names = [each.name for each in fields(first)]
+        return replace(first, **{n: join(getattr(first, n), getattr(second, n)) for n in names})
+    if isinstance(first, Mapping):
+        return {name: join(column, second[name]) for name, column in first.items()}
+    if isinstance(first, Sequence) and all(isinstance(each, Estimate) for each in first):
+        return list(map(join, first, second))
+    if first is second and not np.ndim(first):
+        return first
+    row_shape = np.shape(first)[1:]
+    above = np.broadcast_to(first, (first_rows, *row_shape))
+    return np.concatenate([above, np.broadcast_to(second, (second_rows, *row_shape))])
+
 
 def _one_row(value: Any, row: int) -> Any:
     """The same structure, with every column in it cut down to one row."""

@@ -7,7 +7,9 @@ import numpy as np
 
 from tileflow import Candidates, Estimate, Slicing, TileflowError
 from tileflow.columns import ceil_div, expand, part_counts
+from tileflow.kernels.chips import ChipCut, with_even_homes
 from tileflow.kernels.grids import check_pinned, spelt
+from tileflow.kernels.products.dense.chip_cuts import cut_by_links, given_cut
 from tileflow.kernels.products.dense.costs import MOST_ROWS, state_bytes
 from tileflow.kernels.products.dense.work import DenseWork, K, M, N
 from tileflow.kernels.products.operands import above_even_share, is_counted_as_placed_here
@@ -18,8 +20,9 @@ Pinned = tuple[int, int, int] | None  # a chip's parts of m, k and n
 
 @dataclass(frozen=True)
 class _Load:
-    """The work of the busiest tile. Each field is a column with a row for each grid."""
+    """The work of the busiest tile, as columns with a row for each grid."""
 
+    chips: np.ndarray  # the parts into which the chips cut each axis, in all the grids
     entries: np.ndarray  # it has a vertex for each
     rows: np.ndarray
     in_groups: np.ndarray  # grains of k
@@ -29,12 +32,13 @@ class _Load:
     sum_bytes: np.ndarray  # of all its vertices' results
 
     @staticmethod
-    def of(work: DenseWork, parts: np.ndarray) -> "_Load":
-        all_parts = work.chips[:, None] * parts
+    def of(work: DenseWork, chips: np.ndarray, parts: np.ndarray) -> "_Load":
+        all_parts = chips[:, None] * parts
         entries, rows, in_groups, out_groups = ceil_div(work.grains[:, None], all_parts)
         outs = out_groups * work.codelet.outs
         line_bytes = work.codelet.ins * work.a.dtype.itemsize
         return _Load(
+            chips=chips,
             entries=entries,
             rows=rows,
             in_groups=in_groups,
@@ -51,15 +55,23 @@ class _Load:
 
 
 def dense_candidates(work: DenseWork, pinned: Pinned) -> Candidates:
-    parts = _grids(work, pinned)
-    load = _Load.of(work, parts)
+    if cut := given_cut(work, bool(pinned)):
+        return with_even_homes(_under_cut(work, cut, pinned), work.graph.target, None)
+    load = cut_by_links(work)
+    return with_even_homes(_under_cut(work, load.cut, pinned), work.graph.target, load)
+
+
+def _under_cut(work: DenseWork, cut: ChipCut, pinned: Pinned) -> Candidates:
+    chips = np.array(cut.parts)
+    parts = _grids(work, chips, pinned)
+    load = _Load.of(work, chips, parts)
     slicing = _slicing(work, parts, load)
     # The slicing counts the cycles and the state of a tile's first vertex in each slice.
     main = _main_step(work, parts, load)
     main = replace(main, compute_cycles=main.compute_cycles - slicing.cycles_per_slice)
     state = load.entries * state_bytes(load.in_groups, load.out_groups) - slicing.state_bytes
     return Candidates(
-        options={"parts": parts.T},
+        options={"parts": parts.T, **cut.options(parts.shape[1])},
         main=main,
         held_bytes=load.sum_bytes + state + _uneven_bytes(work, parts, load, pinned),
         slicing=slicing,
@@ -69,14 +81,16 @@ def dense_candidates(work: DenseWork, pinned: Pinned) -> Candidates:
 
 
 def check_partition(work: DenseWork, pinned: tuple[int, int, int]) -> None:
-    check_pinned(pinned, (work.grains // work.chips)[M:])
+    cut = given_cut(work, is_pinned=True)
+    assert cut is not None
+    check_pinned(pinned, (work.grains // np.array(cut.parts))[M:])
     if np.prod(pinned, dtype=float) > (tiles := work.graph.target.tiles):
         raise TileflowError(f"partition {spelt(pinned)} needs more than {tiles:,} tiles")
 
 
-def _grids(work: DenseWork, pinned: Pinned) -> np.ndarray:
+def _grids(work: DenseWork, chips: np.ndarray, pinned: Pinned) -> np.ndarray:
     """The parts [axis, grid] of every grid that a chip has enough tiles for."""
-    on_chip = (work.grains // work.chips).tolist()
+    on_chip = (work.grains // chips).tolist()
     counts = [part_counts(size) for size in on_chip]
     # With an even count of parts of n, every tile shares its part of `a` with its neighbour.
     counts[N] = np.union1d(counts[N], np.minimum(counts[N] + counts[N] % 2, on_chip[N]))
@@ -112,12 +126,12 @@ def _slicing(work: DenseWork, parts: np.ndarray, load: _Load) -> Slicing:
         bytes_per_grain=load.a_group_bytes + load.b_group_bytes,
         state_bytes=state_bytes(0, load.out_groups),
         cycles_per_slice=empty_vertex_cycles + work.graph.target.vertex_cycles,
-        regions=2 * parts.prod(axis=0) * work.chips.prod(),
+        regions=2 * parts.prod(axis=0) * load.chips.prod(),
     )
 
 
 def _summing_steps(work: DenseWork, parts: np.ndarray, load: _Load) -> list[Estimate]:
-    entries, m, _, n = ceil_div(work.shape, work.chips)
+    entries, m, _, n = ceil_div(work.shape, load.chips)
     row_elements = load.entries * load.out_groups * work.codelet.outs
     return summing_steps(
         work.graph,
@@ -126,14 +140,14 @@ def _summing_steps(work: DenseWork, parts: np.ndarray, load: _Load) -> list[Esti
         partials=work.partials,
         dtype=work.a.dtype,
         box=(load.rows, row_elements),
-        chips=int(work.chips[K]),
+        chips=int(load.chips[K]),
     )
 
 
 def _uneven_bytes(work: DenseWork, parts: np.ndarray, load: _Load, pinned: Pinned) -> Any:
     """What a tile holds of the operands beyond an even share, since only their users hold them."""
     graph, line_bytes = work.graph, work.codelet.ins * work.a.dtype.itemsize
-    users = work.chips[:, None] * parts
+    users = load.chips[:, None] * parts
     rows_of_a = ceil_div(load.rows, users[N] * work.repeats(work.a))
     rows_of_b = ceil_div(load.in_groups * work.codelet.ins, users[M] * work.repeats(work.b))
     held = [(work.a, load.groups * rows_of_a * line_bytes)]

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from tileflow import Choice, Regions, Tensor
-from tileflow.columns import expand
+from tileflow.columns import distinct, expand
+from tileflow.kernels.chips import ChipCut, is_at_end
 from tileflow.kernels.grids import Grid
 from tileflow.kernels.products.dense.arithmetic import CONTINUING, STARTING
 from tileflow.kernels.products.dense.work import ENTRY, DenseWork, K, M, N
@@ -70,9 +71,14 @@ def spread(work: DenseWork, choice: Choice, advice: str, is_pinned: bool) -> Ten
     """Add the steps of the chosen grid, and return the result. `advice` is for a refusal."""
     graph = work.graph
     work = replace(work, a=laid_along(graph, work.a, -1), b=laid_along(graph, work.b, -2))
-    grid = Grid(work.grains, work.chips, np.array(choice["parts"]))
+    cut = ChipCut.chosen(choice)
+    grid = Grid(work.grains, np.array(cut.parts), np.array(choice["parts"]), cut.order)
     parts = _Parts.of(work, grid)
-    _place_operands(work, grid, parts)
+    if graph.may_place(work.a):
+        _place(work, parts, work.a, [M, K], choice["at_ends"])
+    has_several_copies = work.has_copies and work.b.shape[0] > 1
+    if graph.may_place(work.b) and not has_several_copies:
+        _place(work, parts, work.b, [K, N], choice["at_ends"])
 
     entries, m, _, n = work.shape.tolist()
     shape = grid.on_chip[K], grid.chips[K], entries, m, n
@@ -87,22 +93,20 @@ def spread(work: DenseWork, choice: Choice, advice: str, is_pinned: bool) -> Ten
     return total.reshape(*work.batch_shape, m, n)
 
 
-def _place_operands(work: DenseWork, grid: Grid, parts: _Parts) -> None:
-    """Deal the rows of each part of an operand among the vertices that use it, if it is free."""
+def _place(work: DenseWork, parts: _Parts, operand: Tensor, axes: list[int], at_ends: bool) -> None:
+    """Deal the rows of each part of an operand among the vertices that use it.
 
-    def place(operand: Tensor, axes: list[int], shared_along: int) -> None:
-        users = work.repeats(operand) * grid.parts[shared_along]
-        nth_user = _nth_repeat(work, operand, parts) * grid.parts[shared_along]
-        nth_user += parts.place[:, shared_along]
-        rows = even_part(parts.start[:, axes[0]], parts.stop[:, axes[0]], nth_user, users)
-        shares = parts.narrowed(axes[0], *rows)
-        work.graph.map(shares.boxes(operand, _matrix(work, operand, parts), axes), parts.tile)
-
-    if work.graph.may_place(work.a):
-        place(work.a, [M, K], shared_along=N)
-    has_several_copies = work.has_copies and work.b.shape[0] > 1
-    if work.graph.may_place(work.b) and not has_several_copies:
-        place(work.b, [K, N], shared_along=M)
+    `axes` are those of its matrices. At the ends, only the vertices on the outermost cards get any.
+    """
+    _, part = distinct(*parts.place[:, axes].T, *_matrix(work, operand, parts).T)
+    in_order = np.argsort(part, kind="stable")
+    if at_ends:
+        in_order = in_order[is_at_end(part, parts.tile // work.graph.target.tiles)[in_order]]
+    holders, counts = parts.only(in_order), np.bincount(part[in_order])
+    part, nth = expand(counts)
+    rows = even_part(holders.start[:, axes[0]], holders.stop[:, axes[0]], nth, counts[part])
+    shares = holders.narrowed(axes[0], *rows)
+    work.graph.map(shares.boxes(operand, _matrix(work, operand, shares), axes), shares.tile)
 
 
 def _multiply(
@@ -136,15 +140,6 @@ def _matrix(work: DenseWork, operand: Tensor, parts: _Parts) -> np.ndarray:
         return (parts.tile // work.graph.target.tiles)[:, None]
     is_broadcast = np.equal(operand.shape[:-2], 1)
     return np.where(is_broadcast, 0, _entry_index(work, parts))
-
-
-def _nth_repeat(work: DenseWork, operand: Tensor, parts: _Parts) -> np.ndarray:
-    """Each vertex's place among the entries that use the same matrix of an operand."""
-    index, nth = _entry_index(work, parts), np.zeros_like(parts.tile)
-    for axis, size in enumerate(work.batch_shape):
-        if operand.shape[axis] == 1:
-            nth = nth * size + index[:, axis]
-    return nth
 
 
 def _entry_index(work: DenseWork, parts: _Parts) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A dense product as a box of work with four axes, and how the chips divide it.
+"""A dense product as a box of work with four axes.
 
 The axes are the *entries* of the batch, each of which is one product of two matrices, and then m,
 k and n. A plain product has one entry. Work is counted in *grains*, which cannot be cut: an entry,
@@ -13,7 +13,6 @@ import numpy as np
 
 from tileflow import Graph, Tensor
 from tileflow.columns import ceil_div
-from tileflow.kernels.grids import among_chips
 from tileflow.kernels.products.costs import ProductCodelet, codelet_for
 
 ENTRY, M, K, N = range(4)
@@ -59,24 +58,6 @@ class DenseWork:
     def grains(self) -> np.ndarray:
         """The four axes, in grains."""
         return np.asarray(ceil_div(self.shape, self.grain))
-
-    @cached_property
-    def chips(self) -> np.ndarray:
-        """The parts into which the chips cut each axis.
-
-        Entries are independent, so if there are enough of them, nothing else is cut.
-        """
-        chips, grains = np.ones(4, np.int64), self.grains
-        ipus = len(self.graph.chips)
-        if grains[ENTRY] >= ipus:
-            chips[ENTRY] = ipus
-        elif self.graph.settings["parallel"] == "data":
-            chips[self.data_axis] = min(ipus, grains[self.data_axis])
-        else:
-            # Of equally even cuts, `among_chips` prefers the one that cuts the last axis most.
-            axes = [M, K, N, ENTRY] if self.batch_shape else [M, K, N]
-            chips[axes] = among_chips(self.graph, grains[axes], axes.index(self.data_axis))
-        return chips
 
     @property
     def data_axis(self) -> int:

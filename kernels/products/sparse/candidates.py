@@ -15,6 +15,7 @@ from tileflow.kernels.grids import remedy, spelt
 from tileflow.kernels.products.costs import codelet_for
 from tileflow.kernels.products.operands import above_even_share, is_counted_as_placed_here
 from tileflow.kernels.products.sparse import meta_info
+from tileflow.kernels.products.sparse.chip_cuts import weight_link_cycles
 from tileflow.kernels.products.sparse.costs import STATE_BYTES, block_groups
 from tileflow.kernels.products.sparse.work import Cells, SparseWork
 from tileflow.kernels.reduction.partials import summing_steps
@@ -65,10 +66,10 @@ class Pins:
 def rough_shapes(work: SparseWork, pins: Pins) -> list[Shape]:
     """Shapes whose counts are evenly spaced in their logarithms."""
     tiles, height = work.graph.target.tiles, work.pattern.height // work.row_chips
-    shares = pins.fewest_shares
+    shares, width = pins.fewest_shares, work.pattern.width // work.col_chips
     shapes = set()
     for runs in _spaced_counts(1, min(height, tiles), SHAPE_COUNTS).tolist():
-        for bands in _spaced_counts(1, min(work.pattern.width, tiles), SHAPE_COUNTS).tolist():
+        for bands in _spaced_counts(1, min(width, tiles), SHAPE_COUNTS).tolist():
             if runs * bands * shares <= tiles:
                 # If the shares are pinned, only more runs can use the tiles that are left.
                 most_runs = min(height, tiles // (shares * bands))
@@ -80,7 +81,7 @@ def even_shapes(work: SparseWork, pins: Pins) -> list[Shape]:
     """The shapes whose runs can all have about one height, which wastes the least memory."""
     tiles = work.graph.target.tiles // pins.fewest_shares
     run_counts = part_counts(work.pattern.height // work.row_chips).tolist()
-    band_counts = range(1, min(FEW_BANDS, work.pattern.width) + 1)
+    band_counts = range(1, min(FEW_BANDS, work.pattern.width // work.col_chips) + 1)
     return [(runs, bands) for runs in run_counts for bands in band_counts if runs * bands <= tiles]
 
 
@@ -106,6 +107,7 @@ class _Needs:
     panel_bytes: Any  # received in all the slices
     weight_bytes: Any  # received in each slice
     messages: Any
+    own_weight_bytes: Any  # that it holds, if each chip's blocks are dealt among their users
 
     @staticmethod
     def joined(parts: list["_Needs"]) -> "_Needs":
@@ -119,8 +121,9 @@ def sparse_candidates(work: SparseWork, pins: Pins, shapes: list[Shape]) -> Cand
     pins.check(work.graph, work.batch // work.batch_chips)
     needs = _Needs.joined([_ShapeEstimate(work, pins, shape).needs() for shape in shapes])
     all_shares = needs.shares * work.batch_chips
-    return Candidates(
-        options={"runs": needs.runs, "bands": needs.bands, "shares": needs.shares},
+    grid = {"runs": needs.runs, "bands": needs.bands, "shares": needs.shares}
+    candidates = Candidates(
+        options={**grid, **work.cut.options(len(all_shares)), "fetches_weights": False},
         main=Estimate(
             compute_cycles=needs.cycles,
             received_bytes=needs.panel_bytes,
@@ -132,7 +135,7 @@ def sparse_candidates(work: SparseWork, pins: Pins, shapes: list[Shape]) -> Cand
             grains=needs.samples,
             bytes_per_grain=needs.bytes_per_sample,
             state_bytes=STATE_BYTES,
-            cycles_per_slice=needs.cycles_per_slice + _link_cycles(work),
+            cycles_per_slice=needs.cycles_per_slice,
             received_per_slice=needs.weight_bytes,
             fewest=pins.fewest_slices,
             most=pins.slices or work.batch // all_shares,
@@ -141,16 +144,32 @@ def sparse_candidates(work: SparseWork, pins: Pins, shapes: list[Shape]) -> Cand
         others=_summing_steps(work, needs),
         within_limits=needs.tallest <= meta_info.MOST_LINES,
     )
+    link_cycles = weight_link_cycles(work)
+    return _with_fetching(candidates, needs, link_cycles) if link_cycles else candidates
 
 
-def _link_cycles(work: SparseWork) -> int:
-    """If chips divide the batch but share one copy of the weights, every slice waits for it."""
-    if work.batch_chips == 1 or work.w.shape[0] > 1:
-        return 0
-    target, chips = work.graph.target, np.arange(work.batch_chips)
-    source, destination = np.nonzero(chips[:, None] != chips)
-    nbytes = np.full(len(source), work.w.size * work.w.dtype.itemsize // work.batch_chips)
-    return target.link_time(target.links.loads(source, destination, nbytes))
+def _with_fetching(candidates: Candidates, needs: _Needs, link_cycles: int) -> Candidates:
+    """Each candidate twice, for weights that must cross the links, which takes so many cycles.
+
+    Either every slice waits for them, or a step of its own first fetches a copy to each chip.
+    """
+    slicing = candidates.slicing
+    assert slicing is not None
+    fetch = Estimate(
+        compute_cycles=link_cycles, received_bytes=needs.own_weight_bytes, messages=needs.messages
+    )
+    in_every_slice = replace(
+        candidates,
+        slicing=replace(slicing, cycles_per_slice=slicing.cycles_per_slice + link_cycles),
+        others=[replace(fetch, count=0), *candidates.others],
+    )
+    once = replace(
+        candidates,
+        options={**candidates.options, "fetches_weights": True},
+        held_bytes=candidates.held_bytes + needs.own_weight_bytes,
+        others=[fetch, *candidates.others],
+    )
+    return in_every_slice.followed_by(once)
 
 
 def _summing_steps(work: SparseWork, needs: _Needs) -> list[Estimate]:
@@ -167,6 +186,7 @@ def _summing_steps(work: SparseWork, needs: _Needs) -> list[Estimate]:
             partials=work.partials,
             dtype=work.s.dtype,
             box=(needs.samples, height * work.block),
+            chips=work.col_chips,
         )
 
     even_height = ceil_div(work.pattern.height, needs.runs * work.row_chips)
@@ -187,6 +207,7 @@ class _ShapeEstimate:
         self.shares = self._share_counts()
         self.samples = ceil_div(work.batch, self.shares * work.batch_chips)
         self.line_bytes = work.block * work.s.dtype.itemsize  # of one row of a block or a panel
+        self.block_bytes = work.block * self.line_bytes
 
     def needs(self) -> _Needs:
         held, weight_bytes = self._held_bytes(), self._received_weight_bytes()
@@ -219,6 +240,7 @@ class _ShapeEstimate:
             panel_bytes=panel_bytes[slowest],
             weight_bytes=weight_bytes[slowest],
             messages=messages[slowest],
+            own_weight_bytes=ceil_div(self.blocks.max(), self.shares) * self.block_bytes,
         )
 
     def _share_counts(self) -> np.ndarray:
@@ -236,9 +258,9 @@ class _ShapeEstimate:
         held = sums + self.blocks * meta_info.BYTES_PER_BLOCK
         if self._places_weights:
             blocks = ceil_div(self.blocks, self.shares * work.batch_chips)
-            held = held + above_even_share(graph, work.w, blocks * work.block * self.line_bytes)
+            held = held + above_even_share(graph, work.w, blocks * self.block_bytes)
         if is_counted_as_placed_here(graph, work.s, bool(self.pins.shape and self.pins.shares)):
-            panels = ceil_div(self.shares * work.pattern.width, work.row_chips * graph.target.tiles)
+            panels = ceil_div(self.shares * work.pattern.width, work.cut.count * graph.target.tiles)
             held = held + above_even_share(graph, work.s, panels * self.samples * self.line_bytes)
         return np.ceil(held).astype(np.int64)
 
@@ -249,7 +271,7 @@ class _ShapeEstimate:
     def _received_weight_bytes(self) -> Any:
         """Blocks that only one tile uses can live there."""
         stay_in_place = self._places_weights & (self.shares * self.work.batch_chips == 1)
-        return np.where(stay_in_place, 0, self.blocks * self.work.block * self.line_bytes)
+        return np.where(stay_in_place, 0, self.blocks * self.block_bytes)
 
     def _cycles(self) -> tuple[Any, Any]:
         """The compute that slices share, and what each repeats: that of a slice of one sample."""

@@ -1,6 +1,7 @@
 """The kernel `sparse_matmul`, and its operation."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -18,15 +19,18 @@ from tileflow import (
 )
 from tileflow.columns import ceil_div
 from tileflow.kernels.arguments import partial_type
+from tileflow.kernels.chips import ChipCut, with_even_homes
 from tileflow.kernels.grids import replicas
 from tileflow.kernels.masks import FrozenMask, sparse_weights
 from tileflow.kernels.products.operands import check_copy_for_each_chip
 from tileflow.kernels.products.sparse.candidates import (
     Pins,
+    Shape,
     even_shapes,
     rough_shapes,
     sparse_candidates,
 )
+from tileflow.kernels.products.sparse.chip_cuts import cut_by_links
 from tileflow.kernels.products.sparse.spreading import spread
 from tileflow.kernels.products.sparse.work import BlockPattern, SparseWork
 from tileflow.kernels.transpose.arithmetic import Block
@@ -116,26 +120,36 @@ class SparseMatmul(Operation):
         return Replication(is_cut=(w.ndim == 4, True))
 
     def candidates(self, graph: Graph, w: Tensor, s: Tensor) -> Candidates:
-        work = self._work(graph, w, s)
-        shapes = [self.pins.shape] if self.pins.shape else rough_shapes(work, self.pins)
-        return sparse_candidates(work, self.pins, shapes)
+        return self._candidates(self._work(graph, w, s), rough_shapes)
 
     def more_candidates(self, graph: Graph, w: Tensor, s: Tensor) -> Candidates | None:
-        if self.pins.shape:
-            return None
-        work = self._work(graph, w, s)
-        return sparse_candidates(work, self.pins, even_shapes(work, self.pins))
+        return None if self.pins.shape else self._candidates(self._work(graph, w, s), even_shapes)
 
     def emit(self, graph: Graph, choice: Choice, w: Tensor, s: Tensor) -> Tensor:
-        return spread(self._work(graph, w, s), choice, self.pins.advice)
+        work = replace(self._work(graph, w, s), cut=ChipCut.chosen(choice))
+        return spread(work, choice, self.pins.advice)
+
+    def _candidates(
+        self, work: SparseWork, shapes_of: Callable[[SparseWork, Pins], list[Shape]]
+    ) -> Candidates:
+        target = work.graph.target
+        load = cut_by_links(work) if target.ipus > work.batch_chips else None
+        work = replace(work, cut=load.cut) if load else work
+        shapes = [self.pins.shape] if self.pins.shape else shapes_of(work, self.pins)
+        return with_even_homes(sparse_candidates(work, self.pins, shapes), target, load)
 
     def _work(self, graph: Graph, w: Tensor, s: Tensor) -> SparseWork:
+        """The work with the plainest cut, in which chips that share the matrix divide its rows."""
+        pattern = BlockPattern.of(self.mask.array, self.transposed)
+        row_chips = min(graph.target.ipus // replicas(graph, s.shape[0]), pattern.height)
         return SparseWork(
             graph=graph,
             w=w if w.ndim == 4 else w[None],
             s=s,
-            pattern=BlockPattern.of(self.mask.array, self.transposed),
+            pattern=pattern,
             transposed=self.transposed,
             width=self.width,
             partials=self.partials,
+            cut=ChipCut.row_major([1, row_chips]),
+            has_sections=not self.pins.shape,
         )

@@ -26,7 +26,8 @@ class _Tiles:
 
     number: np.ndarray
     cell: np.ndarray
-    band: np.ndarray
+    band: np.ndarray  # on its chip
+    col_part: np.ndarray  # the part of the columns that its chip has
     run: np.ndarray
     first_sample: np.ndarray
     samples: np.ndarray
@@ -38,8 +39,11 @@ class _Tiles:
         shares, runs_on_chip = shares_on_chip * work.batch_chips, cells.runs // work.row_chips
         share, cell = np.divmod(np.arange(shares * len(cells)), len(cells))
         band, run = np.divmod(cell, cells.runs)
-        chip = share // shares_on_chip + run // runs_on_chip  # one of the two terms is 0
-        on_chip = (share % shares_on_chip * cells.bands + band) * runs_on_chip + run % runs_on_chip
+        bands_on_chip = cells.bands // work.col_chips
+        col_part, band = np.divmod(band, bands_on_chip)
+        row_part, run_on_chip = np.divmod(run, runs_on_chip)
+        chip = share // shares_on_chip + work.cut.chip(col_part, row_part)  # one term is 0
+        on_chip = (share % shares_on_chip * bands_on_chip + band) * runs_on_chip + run_on_chip
         first_sample, stop_sample = even_part(0, work.batch, share, shares)
         left = np.minimum(cells.top * work.block, work.width)
         right = np.minimum((cells.top + cells.height) * work.block, work.width)
@@ -47,6 +51,7 @@ class _Tiles:
             number=chip * work.graph.target.tiles + on_chip,
             cell=cell,
             band=band,
+            col_part=col_part,
             run=run,
             first_sample=first_sample,
             samples=stop_sample - first_sample,
@@ -59,9 +64,9 @@ class _Tiles:
         return replace(self, first_sample=self.first_sample + start, samples=stop - start)
 
     def sums(self, partials: Tensor) -> Regions:
-        """Each tile's box of `partials`, which is [bands, 1, batch, width]."""
+        """Each tile's box of `partials`, which is [bands, chips, batch, width]."""
         zeros = np.zeros_like(self.band)
-        start = np.column_stack([self.band, zeros, self.first_sample, self.left])
+        start = np.column_stack([self.band, self.col_part, self.first_sample, self.left])
         shape = np.column_stack([zeros + 1, zeros + 1, self.samples, self.features])
         return partials.boxes(start, shape)
 
@@ -107,11 +112,14 @@ def spread(work: SparseWork, choice: Choice, advice: str) -> Tensor:
     if choice.fits:  # or else the refusal for want of memory says more
         _check_addressable(blocks, advice)
     if graph.may_place(work.w) and work.w.shape[0] == 1:
-        _place_weights(work, cells, blocks, tiles)
+        _place_weights(work.w, work, cells, blocks, tiles)
+    if choice["fetches_weights"]:
+        work = replace(work, w=_fetched_weights(work, cells, blocks, tiles))
     if graph.may_place(work.s):
-        _place_panels(work, choice["shares"])
+        _place_panels(work, choice["shares"], choice["at_ends"])
 
-    partials = graph.tensor("product", (cells.bands, 1, work.batch, work.width), work.partials)
+    shape = choice["bands"], work.col_chips, work.batch, work.width
+    partials = graph.tensor("product", shape, work.partials)
     graph.map(tiles.sums(partials), tiles.number)
     name = "sparse matmul (transposed)" if work.transposed else "sparse matmul"
     vertices = _Vertices(work, cells, blocks, tiles)
@@ -119,11 +127,13 @@ def spread(work: SparseWork, choice: Choice, advice: str) -> Tensor:
         with graph.compute_set(serial.name, advice) as step:
             fields = vertices.fields(tiles.sliced(serial.start, serial.stop), partials)
             step.add(STATIC, vertices.tile, **fields)
+    chips = {"chips": spelt((work.row_chips, work.col_chips))} if work.cut.count > 1 else {}
     graph.record(
         name,
         partition=spelt((choice["runs"], choice["bands"])),
         batch_split=choice.slices,
         batch_parallel=choice["shares"],
+        **chips,
     )
     return sum_partials(graph, partials, work.s.dtype, makers=_summers(work, cells, tiles))
 
@@ -135,22 +145,39 @@ def _check_addressable(blocks: _CellBlocks, advice: str) -> None:
         )
 
 
-def _place_weights(work: SparseWork, cells: Cells, blocks: _CellBlocks, tiles: _Tiles) -> None:
-    """Deal the blocks of each cell among the tiles that use them, one for each share."""
-    shares = len(tiles.number) // len(cells)
+def _place_weights(
+    w: Tensor, work: SparseWork, cells: Cells, blocks: _CellBlocks, tiles: _Tiles
+) -> None:
+    """Deal the blocks of each cell among the tiles that use them, one for each share.
+
+    If `w` has several copies, the shares are divided among them.
+    """
+    shares = len(tiles.number) // len(cells) // w.shape[0]
     _, nth_in_cell = expand(cells.blocks)
     share = nth_in_cell * shares // cells.blocks[blocks.cell]
     home = share * len(cells) + blocks.cell
     first, length = blocks.stretches(home)
-    regions = _stretches(work.w, 0, blocks.stored_at[first], length)
-    work.graph.map(regions, tiles.number[home[first]])
+    copy, stretch = expand(np.full(w.shape[0], len(first)))
+    regions = _stretches(w, copy, blocks.stored_at[first][stretch], length[stretch])
+    work.graph.map(regions, tiles.number[copy * shares * len(cells) + home[first][stretch]])
 
 
-def _place_panels(work: SparseWork, shares_on_chip: int) -> None:
-    """Spread each share's panels evenly over the chips that have that share."""
+def _fetched_weights(work: SparseWork, cells: Cells, blocks: _CellBlocks, tiles: _Tiles) -> Tensor:
+    """A copy of the weights on the chips that use them, so that no slice needs the links for it."""
+    graph, w = work.graph, work.w
+    fetched = graph.tensor(f"{w.name} fetched", (work.batch_chips, *w.shape[1:]), w.dtype)
+    _place_weights(fetched, work, cells, blocks, tiles)
+    graph.copy(w[0], fetched, f"fetch {w.name}")
+    return fetched
+
+
+def _place_panels(work: SparseWork, shares_on_chip: int, at_ends: bool) -> None:
+    """Spread each share's panels evenly over chips that need them."""
     shares, width = shares_on_chip * work.batch_chips, work.pattern.width
     share, col = np.indices((shares, width)).reshape(2, -1)
-    chip = share // shares_on_chip + col * work.row_chips // width  # one of the two terms is 0
+    chip = share // shares_on_chip
+    if work.cut.count > 1:
+        chip = work.panel_uses.dealt_homes(at_ends, work.cut.count)[col]
     start, stop = even_part(0, work.batch, share, shares)
     work.graph.map(_panels(work, start, stop - start, col), spaced(chip, work.graph.target.tiles))
 
@@ -194,7 +221,11 @@ class _Vertices:
 
 def _summers(work: SparseWork, cells: Cells, tiles: _Tiles) -> Makers:
     """The runs of different bands do not line up, so the tiles sum runs of even height instead."""
-    top, bottom = even_part(0, work.pattern.height, tiles.run, cells.runs)
+    sections = work.sections
+    runs_each = cells.runs // sections.down
+    section, run = np.divmod(tiles.run, runs_each)
+    bounds = np.searchsorted(sections.of_row, np.arange(sections.down + 1))
+    top, bottom = even_part(bounds[section], bounds[section + 1], run, runs_each)
     left, right = np.minimum([top * work.block, bottom * work.block], work.width)
     return Makers(
         tile=tiles.number,
