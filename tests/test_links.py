@@ -57,7 +57,7 @@ def copies(pairs, **fields):
 def test_bytes_on_a_chip_use_no_link():
     profile = copies([(0, 1)])
     assert (profile.bytes_sent.sum(), profile.interchip_bytes_sent.sum()) == (40000, 0)
-    assert profile.total_cycles == 90 + 147 + 10000 + 3
+    assert profile.total_cycles == 90 + 147 + 10500  # 10,000 words, and 5% of slack
 
 
 def test_flows_contend_for_a_link_that_they_share():
@@ -67,8 +67,8 @@ def test_flows_contend_for_a_link_that_they_share():
     assert shared.link_cycles == 1490 + 40000
     busiest = shared.link_bytes[shared.link_bytes.argmax("link")]
     assert (busiest.link_source, busiest.link_destination, busiest) == (2, 4, 80000)
-    sync = 90 + 240 + 6 * 20
-    assert shared.total_cycles == sync + 1490 + 40000 + 147 + 10000 + 3
+    sync = 90 + 240 + 4 * 20  # the barrier spans seven chips
+    assert shared.total_cycles == sync + 1490 + 40000 + 147 + 10500
 
 
 def test_a_torus_takes_the_short_way_round():

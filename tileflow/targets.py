@@ -22,10 +22,11 @@ MAX_TILES = 2**20  # over all the chips
 WORD_BYTES, VECTOR_BYTES = 4, 8
 
 # A send must find its sender and every listener free, so a schedule is longer than the busiest
-# tile's own words. The most is fitted to an all-to-all of short runs on a C600. The least, and how
-# it is approached, follow the schedules of long transfers in osmarks/ipu-stack.
-LEAST_SLACK, MOST_SLACK = 1.05, 1.5
-SLACK_CYCLES = 4  # that each fragment adds, between those limits
+# tile's own words. The least slack, and what each fragment adds to it, follow the schedules of long
+# transfers in osmarks/ipu-stack. The most is fitted to two exchanges of short runs: an all-to-all
+# on a C600 (the same source), and a halo exchange on a GC2 (thorbenlouw/lbm-graphcore).
+LEAST_SLACK, MOST_SLACK = 1.05, 1.25
+SLACK_CYCLES = 4  # for each fragment, between those limits
 LEAST_PAIRED_BYTES = 512  # the shortest message that osmarks/ipu-stack gives a pair of tiles
 
 _BUILT_IN = tomllib.loads(files("tileflow").joinpath("targets.toml").read_text("utf-8"))

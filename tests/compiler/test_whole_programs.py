@@ -34,9 +34,9 @@ def lowered(monkeypatch):
     """The count of tiles of each routine that is lowered."""
     tiles, lower = [], drafts.lower
 
-    def counting(steps, target, layout_of):
+    def counting(steps, target, *others):
         tiles.append(target.total_tiles)
-        return lower(steps, target, layout_of)
+        return lower(steps, target, *others)
 
     monkeypatch.setattr(drafts, "lower", counting)
     return tiles

@@ -38,7 +38,8 @@ def test_a_stream_gives_a_batch_in_each_turn(batches):
     g = summing(batches, epochs=2)
     assert_run(run := g.plan().run(), total=2 * BATCHES.sum(axis=0))
     assert (g.reference()["total"] == 2 * BATCHES.sum(axis=0)).all()
-    assert run["profile/host_bytes"] == (2 + 8) * 96 * 4
+    assert run["profile/host_bytes"] == 2 * 96 * 4
+    assert run["profile/host_cycles"].sum() == 8 * 155  # 384 bytes at 3.3 GB/s and 1.325 GHz
 
 
 def test_a_stream_that_is_too_short():

@@ -28,9 +28,9 @@ def test_a_multicast_is_sent_once_and_pairs_receive_twice_as_fast():
     profile = g.plan().profile
     assert profile.bytes_sent[0].values.tolist() == [800, 0, 0, 0, 0, 0]
     assert profile.bytes_received[0].values.tolist() == [0, 800, 800, 800, 800, 0]
-    assert phase(profile, "exchange") == [350, 350, 250, 250, 350, 0]  # 147 + 3 + bytes / rate
+    assert phase(profile, "exchange") == [357, 357, 252, 252, 357, 0]  # 147 + 1.05 x bytes / rate
     assert phase(profile, "compute") == [78, 78, 78, 78, 96, 0]  # 6 x 10 slots + 18 a vertex
-    assert profile.total_cycles == 90 + 350 + 96
+    assert profile.total_cycles == 90 + 357 + 96
     assert profile.memory_bytes.sel(category="landing").values.tolist() == [
         0,
         800,
@@ -51,7 +51,7 @@ def test_fragments_cost_more_than_their_bytes():
     g.map_blocked(x, (10, 1))
     with g.compute_set("look") as step:
         step.add(LOOK, 10, x=x)
-    assert phase(g.plan().profile, "exchange") == [151] * 10 + [147 + 10 * 3 + 10]
+    assert phase(g.plan().profile, "exchange") == [151] * 10 + [185]  # 147 + 1.25 x 3 x 10
 
 
 def test_a_strided_region_on_its_own_tile_is_copied_there():
@@ -61,7 +61,7 @@ def test_a_strided_region_on_its_own_tile_is_copied_there():
         step.add(LOOK, 0, x=x[:, :4])
         step.add(LOOK, 0, x=x[2:4])
     profile = g.plan().profile
-    assert (profile.copy_cycles.item(), phase(profile, "exchange")) == (288 + 64 // 4, [0])
+    assert (profile.copy_cycles.item(), phase(profile, "exchange")) == (288 + 8 * 8 + 64 // 8, [0])
 
 
 def test_workers():
@@ -142,7 +142,7 @@ def test_a_misfit_is_refused_with_its_profile():
     with pytest.raises(tfl.OutOfTileMemory) as caught:
         plan.run()
     error = pickle.loads(pickle.dumps(caught.value))
-    needed = 16384 + 2000 + 2000 + 8
+    needed = 16384 + 2000 + 2000 + 8 + 20 + 28  # with its state, exchange code and control code
     for words in "tile 3", "'bring'", f"{needed:,}", "20,000", "x (landing) 2,000", "bring less":
         assert words in str(error)
     assert error.profile.memory_bytes.sel(tile=3).sum() == needed

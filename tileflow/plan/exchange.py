@@ -34,7 +34,7 @@ class ExchangeLoad:
     bytes_received: np.ndarray
     words_received: np.ndarray
     paired_words: np.ndarray  # the part of those that the tile's neighbour receives too
-    fragments_received: np.ndarray
+    fragments_received: np.ndarray  # each takes instructions of its own
     messages_received: np.ndarray
     interchip_bytes_received: np.ndarray
     bytes_sent: np.ndarray  # a multicast counts once for each chip that hears it
@@ -139,13 +139,12 @@ def _audiences(messages: Messages, target: Target) -> _Audiences:
 def _add_receipts(load: ExchangeLoad, messages: Messages, target: Target) -> None:
     """Add what each tile receives in one transfer."""
     receiver, passage = messages.deliveries.receiver, messages.passage
-    message_count = messages.from_others(1)
-    instruction_bytes = code.receive_bytes(messages.from_others(passage.receives), message_count)
+    message_count, fragments = messages.from_others(1), messages.from_others(passage.receives)
     np.add.at(load.bytes_received, receiver, messages.from_others(messages.nbytes))
     np.add.at(load.words_received, receiver, messages.from_others(passage.words))
-    np.add.at(load.fragments_received, receiver, messages.from_others(passage.fragments))
+    np.add.at(load.fragments_received, receiver, fragments)
     np.add.at(load.messages_received, receiver, message_count)
-    np.add.at(load.instruction_bytes, receiver, instruction_bytes)
+    np.add.at(load.instruction_bytes, receiver, code.receive_bytes(fragments, message_count))
 
     if target.paired_receive and passage.may_pair.any():
         words = passage.words * passage.may_pair
@@ -174,19 +173,11 @@ def _add_copies(load: ExchangeLoad, messages: Messages, target: Target) -> None:
         staged = messages.from_others(passage.words * is_unpacked) * WORD_BYTES
         np.add.at(load.staged_bytes, deliveries.receiver, staged)
     if passage.ragged_bytes.any():
-        ragged = _bytes_to_patch(messages)
+        ragged = np.maximum(messages.from_others(passage.ragged_bytes) - messages.loose_end, 0)
         cycles += target.copy_work(ragged, runs=ragged // 2, subword_bytes=ragged).astype(np.int64)
         vertices += ragged > 0
     np.add.at(load.copying_cycles, deliveries.receiver, cycles)
     np.add.at(load.copy_vertices, deliveries.receiver, vertices)
-
-
-def _bytes_to_patch(messages: Messages) -> np.ndarray:
-    """Each delivery's ragged bytes, less those at its very end, which only padding follows."""
-    deliveries = messages.deliveries
-    parcel_bytes = total(messages.parcel, messages.nbytes, deliveries.parcels)
-    at_end = parcel_bytes[deliveries.parcel] % WORD_BYTES
-    return np.maximum(messages.from_others(messages.passage.ragged_bytes) - at_end, 0)
 
 
 def _add_interchip_receipts(

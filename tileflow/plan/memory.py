@@ -152,8 +152,7 @@ class Memory:
         step, tile = self.schedule.steps[index], chip * target.tiles + place
         is_live = (self._first <= index) & (index < self._stop)
         nbytes = self._columns[self._row[:, chip], place] * is_live
-        most = [k for k in np.argsort(-nbytes, kind="stable")[:4] if nbytes[k]]
-        largest = ", ".join(f"{self.holdings[k].name} {nbytes[k]:,}" for k in most)
+        largest = _largest(self.holdings, nbytes)
         over = np.count_nonzero(self.by_category().sum(axis=1) > target.tile_memory)
         remedy = (
             shortfall(target, self._tensor_bytes(is_live))
@@ -169,6 +168,15 @@ class Memory:
 
 EMPTY = 0  # the row of the column that holds nothing
 RESERVE = CATEGORIES.index("reserve")
+
+
+def _largest(holdings: list[Holding], nbytes: np.ndarray) -> str:
+    """The few names that take the most bytes. The stacks count as a part of the reserve."""
+    by_name = Counter[str]()
+    for k in np.flatnonzero(nbytes):
+        name = "reserve" if holdings[k].category == "stacks" else holdings[k].name
+        by_name[name] += int(nbytes[k])
+    return ", ".join(f"{name} {size:,}" for name, size in by_name.most_common(4))
 
 
 def _distinct_columns(holdings: list[Holding], ipus: int) -> tuple[np.ndarray, np.ndarray]:

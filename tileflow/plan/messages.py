@@ -56,11 +56,6 @@ class Passage:
     ragged_bytes: np.ndarray  # that a receiver patches in
     may_pair: np.ndarray  # two neighbours that both want it can receive it at twice the rate
 
-    @property
-    def fragments(self) -> np.ndarray:
-        """The bursts in which it crosses the exchange."""
-        return np.maximum(self.sends, self.receives)
-
 
 @dataclass(frozen=True)
 class Messages:
@@ -74,6 +69,7 @@ class Messages:
     own_delivery: np.ndarray  # of its parcel to its own sender, or ABSENT if there is none
     copy_cycles: np.ndarray  # to copy it within a tile, apart from the fixed cost
     passage: Passage
+    loose_end: np.ndarray  # [deliveries]: ragged bytes that need no patch, as only padding follows
 
     def from_others(self, amount: np.ndarray | int) -> np.ndarray:
         """Sum an amount over the messages that each delivery gets from other tiles."""
@@ -112,7 +108,15 @@ def messages_of(transfer: Transfer, target: Target) -> Messages | None:
         own_delivery=deliveries.find(sender, parcel),
         copy_cycles=copy_cycles,
         passage=_passage(runs, copy_cycles, transfer.shipping.is_padded),
+        loose_end=_loose_end(transfer, deliveries, total(parcel, runs.nbytes, deliveries.parcels)),
     )
+
+
+def _loose_end(transfer: Transfer, deliveries: Deliveries, parcel_bytes: np.ndarray) -> np.ndarray:
+    """Padding follows a parcel in a landing buffer, and one that is all of a tile's part."""
+    nbytes = parcel_bytes[deliveries.parcel]
+    is_whole_part = nbytes == transfer.destination.nbytes[deliveries.receiver]
+    return np.asarray(nbytes % WORD_BYTES * (is_whole_part | transfer.shipping.is_to_landing))
 
 
 def _deliveries(transfer: Transfer) -> tuple[np.ndarray, Deliveries]:

@@ -43,6 +43,7 @@ class Shipping:
     read_at: np.ndarray
     write_at: np.ndarray
     is_padded: bool  # its runs count as aligned, as those of an operation's own tensors do
+    is_to_landing: bool = False  # and not to a variable's homes
     any_order: bool = False  # the receiver takes the elements in the order of their source
 
 

@@ -58,6 +58,7 @@ def fetch(
         read_at=_aligned(pieces.at_b.offset, storage.bounds[access.holder]),
         write_at=pieces.at_a.offset + place_in_parcel[row[pieces.a]],
         is_padded=is_padded or any_order,
+        is_to_landing=True,
         any_order=any_order,
     )
     return Transfer(
