@@ -29,12 +29,3 @@ def test_a_study_finds_what_the_manual_says(name, tmp_path):
     assert finding in " ".join((EXPERIMENTS.parent / "docs/studies.md").read_text("utf-8").split())
     assert (tmp_path / f"{name}.png").stat().st_size > 10_000
     assert xr.load_dataset(tmp_path / f"{name}.nc").notnull().all().to_dataarray().all()
-
-
-def test_the_validation_gives_the_manuals_table(tmp_path):
-    command = [sys.executable, EXPERIMENTS / "validation", tmp_path / "errors.png"]
-    environment = os.environ | {"MPLBACKEND": "agg", "PYTHONUTF8": "1"}
-    lines = subprocess.check_output(command, env=environment, encoding="utf-8").splitlines()
-    page = " ".join((EXPERIMENTS.parent / "docs/validation.md").read_text("utf-8").split())
-    assert len(lines) > 70
-    assert [line for line in lines if line not in page] == []

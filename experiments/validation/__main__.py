@@ -1,58 +1,51 @@
-"""Predictions beside published figures: python experiments/validation [PICTURE]"""
+"""Plan the published benchmarks, and print the tables of docs/validation.md."""
 
-import sys
+import argparse
+from pathlib import Path
 
-import pandas as pd
-from cases import FAMILIES
-from matplotlib import pyplot as plt
+import report
+from comparison import compare
+from figures import FAMILIES
 
-FITTED = {"fit": "yes", "test": "no", "guess": "no; slots guessed", "model": "no"}
-
-
-def markdown(cases):
-    def figure(value):
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-    lines = [
-        "| Case | Predicted | Published | Unit | Error | Fitted |",
-        "|---|--:|--:|---|--:|---|",
-    ]
-    for c in cases.itertuples():
-        cells = c.name, figure(c.predicted), figure(c.published), c.unit, f"{c.error:+.0%}"
-        lines.append(f"| {' | '.join(cells)} | {FITTED[c.use]} |")
-    return "\n".join(lines)
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
-def draw(cases, picture):
-    families = [*cases.family.unique()]
-    _, ax = plt.subplots(figsize=(8, 3.6), layout="constrained")
-    ax.axvspan(0.85, 1.15, color="0.9", label="within 15%")
-    marks = {"test": "not fitted", "guess": "not fitted, slots guessed", "fit": "fitted"}
-    for (use, label), marker in zip(marks.items(), "o^x", strict=True):
-        some = cases[cases.use == use]
-        place = some.family.map(families.index) + some.index % 5 * 0.1 - 0.2
-        ax.scatter(1 + some.error, place, 25, marker=marker, label=label)
-    ax.set(xscale="log", xlabel="predicted / published, each in its own unit")
-    ax.set_xticks(ticks := [0.1, 0.25, 0.5, 1, 2, 4, 10], map(str, ticks))
-    ax.set_yticks(range(len(families)), families)
-    ax.invert_yaxis()
-    ax.legend(loc="upper right", fontsize="small")
-    plt.savefig(picture, dpi=100)
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python experiments/validation", description=__doc__)
+    parser.add_argument("picture", nargs="?", type=Path, help="where to draw the errors")
+    parser.add_argument("--save", type=Path, metavar="CSV", help="where to save the rows")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--family",
+        action="append",
+        choices=FAMILIES,
+        help="plan only this family, and list every row of it; may be repeated",
+    )
+    either.add_argument(
+        "--update",
+        nargs="?",
+        const=DOCS,
+        type=Path,
+        metavar="DOCS",
+        help="rewrite the tables and the picture of the page, in docs/ or in a copy of it",
+    )
+    return parser.parse_args()
 
 
-cases = pd.DataFrame([case for family in FAMILIES for case in family()])
-cases["error"] = cases.predicted / cases.published - 1
-hardware, tested = cases[cases.use != "model"], cases[cases.use.isin(["test", "guess"])]
-misses = tested.error.abs()
-known, medians = misses[tested.use == "test"], misses.groupby(tested.family, sort=False).median()
-print(
-    f"Over the {len(tested)} hardware figures that were not fitted, the median error is "
-    f"{misses.median():.1%}, and {(misses > 0.3).sum()} are past 30%. Over the {len(known)} of "
-    f"them that need no guess at a compiler's output, it is {known.median():.1%}. By family: "
-    + ", ".join(f"{family} {median:.0%}" for family, median in medians.items())
-    + "."
-)
-print(f"\n## Against hardware\n\n{markdown(hardware)}")
-print(f"\n## Against IPUModel\n\n{markdown(cases[cases.use == 'model'])}")
-for picture in sys.argv[1:]:
-    draw(hardware, picture)
+def main() -> None:
+    options = arguments()
+    rows = compare(options.family or FAMILIES)
+    if options.family:
+        print(report.listing(rows))
+    else:
+        print(*report.page_parts(rows).values(), sep="\n\n")
+    if options.save:
+        rows.to_csv(options.save, index=False)
+    if options.picture:
+        report.draw(rows, options.picture)
+    if options.update:
+        report.rewrite(options.update / "validation.md", report.page_parts(rows))
+        report.draw(rows, options.update / "figures/validation.png")
+
+
+main()
