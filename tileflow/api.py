@@ -53,7 +53,7 @@ class Plan:
         self._input_dims = dict(graph.input_dims)
         self._blanks = blank_outputs(self._schedule)
         self._records: dict[str, Any] = {
-            "parameters": deepcopy(graph.parameters | graph.settings),
+            "parameters": deepcopy(graph.parameters | graph.given_settings),
             "choices": compiled.choices | deepcopy(graph.choices),
             "advice": compiled.advice,
         }

@@ -31,6 +31,7 @@ class Correlation:
     partials: np.dtype
     partition: tuple[int, ...] | None  # the grid on each chip, if the user pinned it
     chips: int  # that were in use where it was written
+    batch: int  # of all those chips together
 
     @property
     def outputs(self) -> tuple[int, int]:

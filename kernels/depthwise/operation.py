@@ -93,7 +93,7 @@ def conv_grad_weight(
     axes = [axis.for_weight_gradient() for axis in forward]
     correlation = _correlation(graph, "grad_w", axes, checked, x, sums_batch=True)
     if replicas(graph, batch) > 1:
-        by_chip = graph.apply(WeightGradientByChip(correlation, batch), x, grad_y)
+        by_chip = graph.apply(WeightGradientByChip(correlation), x, grad_y)
         method = collective_method(is_pinned=correlation.partition is not None)
         grad_w = all_reduce(graph, by_chip, HALF, method=method)[0]
     else:
@@ -170,16 +170,14 @@ class WeightGradient(Operation):
 class WeightGradientByChip(WeightGradient):
     """The weight gradient [chips, ...] of each data-parallel chip's part of the batch."""
 
-    batch: int  # of all the chips together
-
     def result(self, x: Tensor, grad_y: Tensor) -> Result:
         correlation = self.correlation
-        chips = correlation.chips * x.shape[0] // self.batch  # 1 if `x` is just one chip's part
+        chips = correlation.chips * x.shape[0] // correlation.batch  # 1 for one chip's part
         return Result(correlation.name, (chips, *correlation.result_shape(x)), correlation.partials)
 
     def reference(self, x: np.ndarray, grad_y: np.ndarray) -> np.ndarray:
         chips = self.correlation.chips
-        bounds = np.arange(1, chips) * self.batch // chips
+        bounds = np.arange(1, chips) * self.correlation.batch // chips
         parts = zip(np.split(x, bounds), np.split(grad_y, bounds), strict=True)
         return np.stack([self.correlation.reference(*part) for part in parts])
 
@@ -202,7 +200,14 @@ def _correlation(
     """A correlation over `x`. One that could not be planned is refused now."""
     down, across = axes
     correlation = Correlation(
-        name, down, across, sums_batch, options.partials, options.partition, len(graph.chips)
+        name=name,
+        down=down,
+        across=across,
+        sums_batch=sums_batch,
+        partials=options.partials,
+        partition=options.partition,
+        chips=len(graph.chips),
+        batch=x.shape[0],
     )
     graph.expect(math.prod(correlation.result_shape(x)) * correlation.partials.itemsize)
     check_limits(graph, correlation, x)

@@ -128,7 +128,7 @@ def correlate(
             in_step=in_step,
             tap_step=tap_step,
         )
-    _with_replicas(grid, correlation.chips // graph.target.ipus).record(graph, step.name)
+    _with_replicas(grid, correlation.batch // x.shape[0]).record(graph, step.name)
     return out
 
 

@@ -57,8 +57,7 @@ def reduce_scatter(
         raise TileflowError(f"the first axis of {x!r} must be the {chips} chips")
     if chips == 1:
         return elementwise.cast(graph, x[0], dtype)
-    total: Tensor = graph.apply(ReduceScatter(dtype, grain, method), x)
-    return total
+    return _apply_on_every_chip(graph, ReduceScatter(dtype, grain, method), x)
 
 
 def all_gather(
@@ -70,8 +69,9 @@ def all_gather(
     if graph.target.ipus == 1:
         return x[None]
     chips = len(graph.chips)
-    copies: Tensor = graph.apply(AllGather(chips, grain, method if chips > 1 else "rounds"), x)
-    return copies
+    return _apply_on_every_chip(
+        graph, AllGather(chips, grain, method if chips > 1 else "rounds"), x
+    )
 
 
 def all_reduce(
@@ -85,6 +85,13 @@ def all_reduce(
     """The sum of `x` [ipus, ...] on every chip, with the same bits on each, as [ipus, ...]."""
     total = reduce_scatter(graph, x, dtype, grain=grain, method=method)
     return all_gather(graph, total, grain=grain, method=method)
+
+
+def _apply_on_every_chip(graph: Graph, collective: Operation, x: Tensor) -> Tensor:
+    """A collective names its chips, so that `parallel="auto"` leaves none of them out of it."""
+    with graph.on(graph.chips):
+        result: Tensor = graph.apply(collective, x)
+    return result
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ def test_gradw(ipus, parallel, options):
     inputs = {"q": q, "s": s, "mask": mask}
     run = tfl.run("gradw", inputs, ipus=ipus, tiles=4, parallel=parallel, **options)
     assert_run(run, grad=grad)
-    assert (run["profile/busy_workers"].max("step").groupby("ipu").sum() > 0).all()
+    has_work = run["profile/busy_workers"].max("step").groupby("ipu").sum() > 0
+    assert has_work.sum() == (choices(run, "chips in use")["used"] if parallel == "auto" else ipus)
 
 
 @pytest.mark.parametrize("ipus", [2, 3, 4])

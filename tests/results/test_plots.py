@@ -82,7 +82,7 @@ def test_overviews_and_comparisons_are_readable(run, study):
 
 def test_scaling_has_the_points_the_ideal_the_chips_and_the_misfits(study):
     ax = study.sel(batch=512).tileflow.plot.scaling()
-    curve, ideal, *chips = ax.lines
+    curve, ideal, _link_bound, *chips = ax.lines
     assert study.fits.sel(batch=512).values.tolist() == [False, True, True]
     np.testing.assert_array_equal(curve.get_xydata().T, [[2, 4, 8], study.speedup.sel(batch=512)])
     np.testing.assert_allclose(ideal.get_ydata(), [np.nan, 1, 2])
@@ -116,7 +116,7 @@ def test_the_diagnosis():
     assert uneven().plan().profile.tileflow.diagnosis() == (
         "Compute bounds this run, with 86% of its cycles, in 'x'. There 2 of 12 workers have work. "
         "Tile 0 is the slowest, busy for 600 cycles, or 1.33 times the mean. Tile 0 is the "
-        "fullest, at 3% in 'x', and 100% of that is reserve."
+        "fullest, at 3% in 'x', and 80% of that is reserve."
     )
     assert uneven(sync=900).plan().profile.tileflow.diagnosis().startswith("Sync bounds")
     for words, fields in [

@@ -91,12 +91,16 @@ class Compiler:
         other_inputs = max(0, self._program.input_bytes - problem.operand_bytes)
         return replace(alone, nbytes=alone.nbytes - other_inputs / target.total_tiles)
 
-    def plan(self) -> Attempt:
-        """The first attempt that fits, or else the one that comes nearest."""
+    def try_plan(self) -> Attempt:
+        """The first attempt that fits, or else the one that comes nearest. Nothing is settled."""
         search = _Search(self._program, self._solver, self._settled, self._input_copies)
         # The rest of an open loop could yet write an input, which a copy would miss next turn.
         search.may_copy_inputs = not self._program.is_in_loop
-        best = search.best_attempt()
+        return search.best_attempt()
+
+    def plan(self) -> Attempt:
+        """The same, with every layout made final."""
+        best = self.try_plan()
         _make_final(best.placer)
         self._settled, self._input_copies = best.operations, best.placer.input_copies
         self._solver.forget_candidates()

@@ -1,5 +1,6 @@
 """A program with its compiler, which places operations as soon as anyone asks about mappings."""
 
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -9,18 +10,22 @@ import numpy as np
 
 from tileflow.columns import ceil_div
 from tileflow.compiler.attempts import Attempt
+from tileflow.compiler.chip_counts import ChipSearch, Contender
 from tileflow.compiler.fitting import Compiler
 from tileflow.graph.labels import resolved
 from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
 from tileflow.graph.programs import Program
 from tileflow.graph.tensors import Tensor
+from tileflow.targets import Target
 
 SPENT_STATE_SHARE = 64  # earlier steps' vertex state is taken to fill one part in so many of a tile
 
 
 class CompiledProgram(Program):
     _spent: frozenset[str] = frozenset()  # see `keep_only`
+    _has_its_chips = False  # `parallel="auto"` has chosen how many to use
+    _winner: Attempt | None = None  # of that choice; while it is held, its steps are remembered
 
     @cached_property
     def _compiler(self) -> Compiler:
@@ -28,11 +33,39 @@ class CompiledProgram(Program):
 
     def compile(self) -> Attempt:
         """Place every operation, for good, and return the schedule. `plan` calls this."""
-        compiled = self._compiler.plan()
+        is_choice_open = self.given_settings["parallel"] == "auto" and not self._has_its_chips
+        if is_choice_open and self.target.ipus > 1:
+            self._fastest(ChipSearch(self.target, [self._contender], self.names_chips))
+        compiled, self._winner = self._compiler.plan(), None
         outputs = compiled.schedule.outputs
         for name, output in outputs.items():
             outputs[name] = replace(output, tensor=_detached(output.tensor))
         return compiled
+
+    @classmethod
+    def fastest_of(cls, target: Target, builders: Sequence[Callable[[int], Self]]) -> Self:
+        """`parallel="auto"` for a program that can be written afresh for each count of chips.
+
+        Each builder writes it in its own way, for the first so many chips of the target.
+        """
+
+        def planner(build: Callable[[int], Self]) -> Callable[[int], Contender[Self]]:
+            return lambda count: build(count)._contender(count)
+
+        return cls._fastest(ChipSearch(target, [planner(build) for build in builders]))
+
+    def _contender(self, count: int) -> Contender[Self]:
+        self.default_to_first_chips(count)
+        return Contender.of(self, count, self._compiler.try_plan())
+
+    @classmethod
+    def _fastest(cls, search: ChipSearch[Self]) -> Self:
+        """The program that wins a search, which keeps its count of chips from now on."""
+        best = search.best()
+        program = best.program
+        program.default_to_first_chips(best.count)
+        program._has_its_chips, program._winner = True, best.attempt
+        return program
 
     def settle(self, variable: Variable) -> None:
         """Make a variable's mapping final, by placing operations up to the one that decides it."""

@@ -15,7 +15,7 @@ from tileflow.graph.names import Names
 from tileflow.graph.operations import Operation
 from tileflow.graph.statements import Application, MapLike, Repeat, Statement, Stream
 from tileflow.graph.steps import ComputeSet, Copy
-from tileflow.graph.storage import Storage, as_values
+from tileflow.graph.storage import DefaultChips, Storage, as_values
 from tileflow.graph.tensors import Tensor, whole_numbers
 from tileflow.parameters import Range, Seed, convert
 
@@ -30,7 +30,7 @@ SETTINGS: dict[str, Any] = {
     "rounding": Literal["nearest", "stochastic"],
     "overflow": Literal["saturate", "nan"],
     "placement": Literal["kernel", "linear"],
-    "parallel": Literal["model", "data"],
+    "parallel": Literal["model", "data", "auto"],
 }
 
 
@@ -51,10 +51,14 @@ class Program(Storage):
 
         With `placement="linear"`, kernels do not choose where their inputs live. With
         `parallel="data"` they give each chip a part of the batch, and otherwise of the layer.
+        With `parallel="auto"`, chips that would slow the program are left idle.
         """
         super().__init__(target if isinstance(target, targets.Target) else targets.target(target))
         given = zip(SETTINGS.items(), (seed, rounding, overflow, placement, parallel), strict=True)
-        self.settings = {name: convert(name, value, kind) for (name, kind), value in given}
+        self.given_settings = {name: convert(name, value, kind) for (name, kind), value in given}
+        self.settings = dict(self.given_settings)  # as kernels see them
+        if self.settings["parallel"] == "auto":
+            self.settings["parallel"] = "model"
         self.statements: list[Statement] = []
         self.operations: list[Statement] = []  # the statements that may decide mappings, in order
         self.outputs: dict[str, Tensor] = {}
@@ -233,6 +237,26 @@ class Program(Storage):
             yield
         finally:
             self.chips = outer
+
+    def default_to_first_chips(self, count: int) -> None:
+        """Keep to the first so many chips wherever the program names none, so far and from here."""
+        chips = DefaultChips(range(count))
+        for part in (self, *self.variables.values(), *self._all_statements()):
+            if isinstance(part.chips, DefaultChips):
+                part.chips = chips
+
+    @property
+    def names_chips(self) -> bool:
+        """Whether anything has chips or tiles of its own: by `on`, a mapping or a compute set."""
+        variables, statements = [*self.variables.values()], self._all_statements()
+        return (
+            any(variable.mapped or variable.placement for variable in variables)
+            or any(isinstance(statement.action, ComputeSet) for statement in statements)
+            or not all(isinstance(part.chips, DefaultChips) for part in (*variables, *statements))
+        )
+
+    def _all_statements(self) -> list[Statement]:
+        return [each for loop in self._loops for outer in loop.body for each in outer.walk()]
 
     def _chip_numbers(self, ipus: int | Iterable[int]) -> tuple[int, ...]:
         chips = np.unique(whole_numbers("ipus", [*ipus] if isinstance(ipus, Iterable) else ipus))

@@ -41,7 +41,7 @@ class Repeat:
     flag: Tensor | None = None  # a conditional loop goes on while this is not zero
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Statement:
     action: Application | MapLike | ComputeSet | Copy | Stream | Repeat
     scope: str

@@ -22,12 +22,17 @@ MAX_ELEMENTS = 2**40
 HOPELESS = 2  # times the machine's memory
 
 
+class DefaultChips(tuple[int, ...]):
+    """The chips in use wherever a program names none. Those that `graph.on` names are a tuple."""
+
+
 class Storage:
     """The base of `Program`, which adds the steps."""
 
     def __init__(self, target: targets.Target) -> None:
         self.target = target
-        self.chips = tuple(range(target.ipus))  # those in use, which `on` changes for a while
+        # Those in use, which `on` changes for a while.
+        self.chips: tuple[int, ...] = DefaultChips(range(target.ipus))
         self.variables: dict[str, Variable] = {}
         self.input_bytes = 0
         self.input_dims: dict[str, tuple[Any, ...]] = {}  # of those that came from xarray

@@ -7,6 +7,7 @@ A migration spells out its names and labels, since the schema's constants will m
 older release did not record is NaN or empty text, unless it is known to have been zero.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -18,6 +19,8 @@ import xarray as xr
 from tileflow.versions import __version__
 
 T = TypeVar("T")
+
+_LINK_BOUND = {"units": "s", "long_name": "least time in which the links can carry their bytes"}
 
 
 def _unchanged(part: T) -> T:
@@ -63,8 +66,30 @@ def _profile_in_schema_2(profile: xr.Dataset) -> xr.Dataset:
     return _add_code_and_streams(_add_scopes_and_clocks(profile))
 
 
+def _add_link_bound(run: xr.DataTree) -> xr.DataTree:
+    """A run of schema 1 has the bytes on each bundle of links, and its target their bandwidth."""
+    profile, target = run.children["profile"].to_dataset(), json.loads(run.attrs["target"])
+    on_one_link = profile["link_bytes"].sum("step") / profile["link_width"]
+    seconds = on_one_link.values.max(initial=0) / target["link_bandwidth"]
+    run["profile"] = xr.DataTree(profile.assign(link_bound_seconds=((), seconds, _LINK_BOUND)))
+    return run
+
+
+def _add_sweep_variables(sweep: xr.Dataset) -> xr.Dataset:
+    """A sweep of schema 1 kept too little of each point to work these out."""
+    added = {
+        "link_bound_seconds": _LINK_BOUND,
+        "busy_ipus": {"units": "IPUs", "long_name": "chips with work"},
+    }
+    dims, shape = sweep["key"].dims, sweep["key"].shape
+    blanks = {name: (dims, np.full(shape, np.nan), attrs) for name, attrs in added.items()}
+    return sweep.assign({name: blank for name, blank in blanks.items() if name not in sweep})
+
+
 # The first leads from version 1 to version 2, and so on.
-MIGRATIONS: list[Migration] = [Migration(profile=_profile_in_schema_2)]
+MIGRATIONS: list[Migration] = [
+    Migration(profile=_profile_in_schema_2, run=_add_link_bound, sweep=_add_sweep_variables)
+]
 
 
 def schema_version() -> int:

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 import xxhash
 
+from tileflow.compiler.chip_counts import count_busy_chips
 from tileflow.errors import OutOfTileMemory, TileflowError
 from tileflow.plan.totals import PHASES
 from tileflow.results.migrations import stamp
@@ -27,16 +28,19 @@ NUMBERS = {
     "tile_memory": ("bytes", "capacity of a tile"),
     "total_tiles": ("tiles", "tiles in use"),
     "total_ipus": ("IPUs", "chips in use"),
+    "busy_ipus": ("IPUs", "chips with work"),
     "busy_tiles": ("tiles", "tiles with work"),
     "busy_workers": ("workers", "workers with work"),
     "exchange_bytes": ("bytes", "received by all tiles"),
     "interchip_bytes": ("bytes", "sent between chips"),
+    "link_bound_seconds": ("s", "least time in which the links can carry their bytes"),
 }
 WITH_VALUES = {
     "overflowed_tiles": ("tiles", "tiles where a half overflowed"),
     "nan_tiles": ("tiles", "tiles where a half became NaN"),
 }
 TEXTS = ("status", "message", "choices")
+_AS_IN_PROFILE = ("total_cycles", "seconds", "flops", "link_bound_seconds")
 _FRAME = ("key", "parameters", "weak_size")
 _DERIVED = ("fits", "speedup", "efficiency", "baseline_tiles")
 RESERVED = {*NUMBERS, *WITH_VALUES, *TEXTS, *_FRAME, *_DERIVED, "output_digest", "phase", "case"}
@@ -55,7 +59,8 @@ def success(run: xr.DataTree, measured: Mapping[str, float], parameters: Contain
         "message": unknown_cycles(profile),
         "choices": run.attrs["choices"],
         "cycles": folded(profile, "cycles").sum_over_steps().mean(axis=0).tolist(),
-        **{name: profile[name].item() for name in ("total_cycles", "seconds", "flops")},
+        **{name: profile[name].item() for name in _AS_IN_PROFILE},
+        "busy_ipus": count_busy_chips(folded(profile, "cycles")),
         "busy_tiles": int(np.count_nonzero(busy_workers)),
         "busy_workers": int(busy_workers.sum()),
         "exchange_bytes": int(folded(profile, "bytes_received").sum_over_steps().sum()),

@@ -38,6 +38,7 @@ SCHEMA = {
     "host_cycles": ("step", "cycles", "the host's part of exchange, in a stream"),
     "messages_sent": ("step tile", "messages", "sent, a multicast once for each chip"),
     "messages_received": ("step tile", "messages", "received"),
+    "link_bound_seconds": ("", "s", "least time in which the links can carry their bytes"),
     "traffic_bytes": ("edge", "bytes", "delivered from source to destination"),
     "memory_bytes": ("tile category", "bytes", "memory at the tile's fullest"),
     "tile_bytes": ("step tile", "bytes", "live memory"),
@@ -117,6 +118,8 @@ def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Datase
     """Cycles, traffic and memory. A repeated step appears once, with its totals and its count."""
     target, values = schedule.target, totals(schedule, memory, findings)
     tile, links = np.arange(target.total_tiles), target.links
+    busiest_link_bytes = (values["link_bytes"].sum(axis=0) / links.width).max(initial=0)
+    values["link_bound_seconds"] = busiest_link_bytes / target.link_bandwidth
     return xr.Dataset(
         {
             name: _variable(dims, values[name], {"units": units, "long_name": meaning}, len(tile))

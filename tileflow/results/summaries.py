@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tileflow.compiler.chip_counts import CHIPS_IN_USE
 from tileflow.errors import TileflowError, size_in_words
 from tileflow.results import points
 from tileflow.results.diagnoses import diagnosis
@@ -46,6 +47,8 @@ def _sweep(sweep: xr.Dataset) -> str:
         "peak_tile_bytes": ("fullest tile", lambda nbytes: f"{nbytes / 1024:,.1f} KiB"),
         "status": ("status", str),
     }
+    if (sweep["busy_ipus"] < sweep["total_ipus"]).any():
+        columns = {"busy_ipus": ("chips used", "{:,.0f}".format)} | columns
     columns = {str(dim): (dim, str) for dim in dims} | columns
     cells = {
         title: sweep[name].broadcast_like(sweep["key"]).transpose(*dims).values.ravel()
@@ -79,8 +82,10 @@ def facts(result: xr.DataTree) -> tuple[str, list[Row]]:
     target, parameters, choices, advice = (
         json.loads(result.attrs[name]) for name in ("target", "parameters", "choices", "advice")
     )
+    search = choices.pop(CHIPS_IN_USE, None)
     rows = [
         *_time_rows(profile, target),
+        *([("chips", _chips_in_use(**search))] if search else []),
         *_tile_rows(profile, target),
         *_link_rows(profile),
         *_exception_rows(profile),
@@ -109,6 +114,22 @@ def _time_rows(profile: xr.Dataset, target: dict[str, Any]) -> list[Row]:
     ]
 
 
+def _chips_in_use(used: int, idle: int, cycles: dict[str, int]) -> str:
+    """What `parallel=auto` decided and why, from the cycles on each count of chips that fits."""
+    ipus, fewest_cycles = used + idle, min(cycles.values())
+    if not idle:
+        return f"all {ipus} in use: leaving some idle would not be faster"
+    if (on_all := cycles.get(str(ipus))) is None:
+        reason = f"no plan on all {ipus} fits"
+    elif on_all == fewest_cycles:
+        reason = f"all {ipus} would be no faster"
+    elif on_all < 1.01 * fewest_cycles:
+        reason = f"all {ipus} would take {on_all - fewest_cycles:,} cycles more"
+    else:
+        reason = f"all {ipus} would take {on_all / fewest_cycles:.2f} times as long"
+    return f"{used} in use and {idle} left idle, because {reason}"
+
+
 def _tile_rows(profile: xr.Dataset, target: dict[str, Any]) -> list[Row]:
     memory = profile.memory_bytes.sum("category")
     fullest, capacity = int(memory.max()), target["tile_memory"]
@@ -133,6 +154,7 @@ def _link_rows(profile: xr.Dataset) -> list[Row]:
     load = profile.link_bytes.sum("step") / profile.link_width
     link = load[load.values.argmax()]
     words.append(f"busiest from IPU {int(link.link_source)} to {int(link.link_destination)}")
+    words.append(f"link bound {_duration(float(profile.link_bound_seconds))}")
     return [("links", ", ".join(words))]
 
 

@@ -9,7 +9,13 @@ from tileflow.kernels.random.operation import Modifier, Stream
 from tileflow.kernels.scaled.operation import Form, Path
 from tileflow.kernels.transpose import Block, depth
 from tileflow.parameters import Count, Fraction, Size
-from tileflow.workloads.inputs import agreed, given_input, given_or_random, native_dtype
+from tileflow.workloads.inputs import (
+    agreed,
+    given_input,
+    given_or_random,
+    native_dtype,
+    tiles_in_use,
+)
 
 DEFAULT_A = 0.25  # for the forms that have an a
 DEFAULT_BATCH, DEFAULT_COLS = 64, 1024
@@ -58,7 +64,7 @@ def dropout(
 
 def _most_tiles(graph: Graph, partition: int | None) -> int:
     """The inputs are always mapped linearly, since masks and rounding noise follow the mapping."""
-    return partition or graph.target.total_tiles
+    return partition or tiles_in_use(graph)
 
 
 def transpose(

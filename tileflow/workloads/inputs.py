@@ -86,6 +86,11 @@ def given_input(graph: Graph, name: str, array: Any, shape: Any, dtype: DTypeLik
     return graph.input(name, values)
 
 
+def tiles_in_use(graph: Graph) -> int:
+    """The machine's tiles, without those of any chips that `parallel=auto` leaves idle."""
+    return len(graph.chips) * graph.target.tiles
+
+
 def given_or_random(
     graph: Graph, dtype: str, size: int | None, tiles: int | None, **arrays: Any
 ) -> list[Tensor]:
@@ -96,7 +101,7 @@ def given_or_random(
         array = None if values is None else as_array(name, values)
         tensors.append(given_input(graph, name, array, (size or DEFAULT_SIZE,), dtype))
         if tiles:
-            graph.map_linear(tensors[-1], min(tiles, graph.target.total_tiles))
+            graph.map_linear(tensors[-1], min(tiles, tiles_in_use(graph)))
         if size not in (None, tensors[-1].size):
             raise TileflowError(f"size is {size}, but {name} has {tensors[-1].size} elements")
     return tensors

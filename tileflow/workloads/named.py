@@ -7,10 +7,9 @@ returns the parameters that it worked out for itself, such as sizes that came fr
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import entry_points
-from typing import Any, Literal
+from typing import Any
 
 import xarray as xr
 
@@ -60,7 +59,6 @@ class Workload:
         self._own = {p.name: p.default for p in signature if p.kind is p.KEYWORD_ONLY}
         self._inputs = [p.name for p in signature if p.name not in self._own]
         self.kinds = {p.name: p.annotation for p in signature if p.name in self._own} | SETTINGS
-        self.kinds["parallel"] = SETTINGS["parallel"] | Literal["auto"]
         self.names = [*self.kinds, "target", "ipus", "tiles"]
         self.defaults = self._own | Graph.__init__.__kwdefaults__ | {"target": "gc200"}  # type: ignore[operator]
 
@@ -89,31 +87,21 @@ class Workload:
         chosen = self.defaults | dict(given)
         own = {name: chosen[name] for name in self._own}
 
-        def filled(parallel: str) -> Graph:
+        def filled(parallel: str, chips: int) -> Graph:
             settings: dict[str, Any] = {name: chosen[name] for name in SETTINGS}
             graph = Graph(target, **{**settings, "parallel": parallel})
+            graph.default_to_first_chips(chips)
             derived = self.function(graph, **arrays, **own)
             graph.parameters = {"workload": self.name, **machine, **own, **derived}
             return graph
 
         if chosen["parallel"] != "auto":
-            return filled(chosen["parallel"])
-        graph = filled("model")
-        if target.ipus > 1:
-            model_demands = _demands(graph)
-            with suppress(TileflowError):  # as when the batch is too small to split
-                data_parallel = filled("data")
-                if _demands(data_parallel) < model_demands:
-                    graph = data_parallel
+            return filled(chosen["parallel"], target.ipus)
+        builders = [partial(filled, "model"), partial(filled, "data")]
+        graph = Graph.fastest_of(target, builders) if target.ipus > 1 else filled("model", 1)
+        graph.given_settings["parallel"] = "auto"
         graph.record("chips", parallel=graph.settings["parallel"])
         return graph
-
-
-def _demands(graph: Graph) -> tuple[int, int]:
-    """The bytes by which its fullest tile is over, and its cycles."""
-    profile = graph.plan().profile
-    excess = int(profile.memory_bytes.sum("category").max()) - graph.target.tile_memory
-    return max(excess, 0), int(profile.total_cycles)
 
 
 @cache

@@ -17,6 +17,8 @@ from tileflow.results.summaries import time_unit
 from tileflow.targets import unit_of
 
 MOST_NAMED = 16  # lines
+LINK_BOUND = "link bound"
+BOUND_REACH = 4  # a logarithmic axis grows by at most this factor to show one
 
 
 def scaling(
@@ -24,7 +26,8 @@ def scaling(
 ) -> Axes:
     """A variable, by default speed-up, along the tiles in use or along the dimension `x`.
 
-    Along tiles it has the ideal line and the chips. A cross marks a point that has no value.
+    Along tiles it has the ideal line, each line's link bound, and the chips. A cross marks a point
+    that has no value.
     """
     sweep = _sweep(result)
     dims = [*map(str, sweep["key"].dims)]
@@ -76,6 +79,9 @@ def scaling(
     if by_tiles and (ideal := _ideal(sweep, y)) is not None:
         for at, best, by in zip(xs, lines(ideal) * scale, order, strict=True):
             (key["ideal"],) = ax.plot(at[by], best[by], "--", color=GREY, lw=1, zorder=1)
+    if by_tiles and (bound := _link_bound(sweep, y)) is not None:
+        reach = 1 if y == "efficiency" else BOUND_REACH
+        key[LINK_BOUND] = _draw_bounds(ax, xs, lines(bound) * scale, reach)
     if y == "efficiency":
         ax.set_ylim(bottom=0)
         ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -147,6 +153,33 @@ def _ideal(sweep: xr.Dataset, y: str) -> xr.DataArray | None:
     if y in ("speedup", "efficiency"):
         return sweep[y] / sweep["efficiency"]
     return sweep[y] * sweep["efficiency"] if y in ("seconds", "total_cycles") else None
+
+
+def _link_bound(sweep: xr.Dataset, y: str) -> xr.DataArray | None:
+    """What `y` would be if each point took only its links' time, or None if none uses the links."""
+    share = sweep["link_bound_seconds"] / sweep["seconds"]
+    share = share.where(share > 0)
+    if share.isnull().all():
+        return None
+    if y in ("speedup", "efficiency"):
+        return sweep[y] / share
+    return sweep[y] * share if y in ("seconds", "total_cycles") else None
+
+
+def _draw_bounds(ax: Axes, xs: np.ndarray, bounds: np.ndarray, reach: float) -> Line2D:
+    """Draw the bounds [line, point] in their lines' colours, and return a handle for the legend.
+
+    The axes grow by at most the factor `reach`, since a far bound would squash the curves.
+    """
+    low, high = ax.dataLim.intervaly
+    style: Any = {"linestyle": "-.", "lw": 1, "zorder": 1, "label": LINK_BOUND}
+    for k, by in enumerate(np.argsort(xs, axis=1, kind="stable")):
+        line = Line2D(xs[k, by], bounds[k, by], color=PALETTE[k % 8], marker=".", ms=4, **style)
+        ax.add_artist(line)  # which, unlike `plot`, leaves the limits as they are
+    is_near = (low / reach <= bounds) & (bounds <= high * reach)
+    ax.update_datalim(np.column_stack([xs[is_near], bounds[is_near]]))
+    ax.autoscale_view()
+    return Line2D([], [], color=PALETTE[0] if len(xs) == 1 else GREY, **style)
 
 
 def _is_wide(values: np.ndarray) -> bool:
