@@ -107,7 +107,7 @@ def crowded(spare_bytes, resident):
 @pytest.mark.parametrize("is_asked_early", [False, True])
 def test_only_what_is_live_makes_an_operation_take_more_slices(is_asked_early):
     runs = []
-    for g in crowded(750, resident=False), crowded(750, resident=True):
+    for g in crowded(950, resident=False), crowded(950, resident=True):
         if is_asked_early:
             g.outputs["y"].homes()
         runs.append(g.plan().run())

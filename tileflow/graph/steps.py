@@ -44,7 +44,8 @@ class ComputeSet:
         if not isinstance(codelet, Codelet):
             raise TileflowError(f"{codelet!r} is not a codelet")
         tile = tile_numbers(tile, self.tiles)
-        for name in codelet.writes + codelet.updates + codelet.gathers:
+        written = codelet.writes + codelet.updates
+        for name in written + codelet.gathers + codelet.aligned + codelet.any_order:
             if not isinstance(fields.get(name), Tensor | Regions):
                 raise TileflowError(f"{codelet.name} needs a tensor for its field {name!r}")
         fields = {
