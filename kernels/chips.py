@@ -71,6 +71,11 @@ class ChipCut:
             chip = chip * self.parts[axis] + place[axis]
         return chip
 
+    def groups_along(self, axis: int) -> np.ndarray:
+        """The chips [group, member], in groups that differ only in their part of one axis."""
+        grid = self.chip(*np.indices(self.parts))
+        return np.moveaxis(grid, axis, -1).reshape(-1, self.parts[axis])
+
 
 def chip_cuts(chips: int, sizes: Sequence[int]) -> list[ChipCut]:
     """The cuts that use the most chips, of axes that can have at most so many parts.
@@ -260,13 +265,3 @@ def with_even_homes(candidates: Candidates, target: Target, load: CutLoad | None
     )
     slower = replace(even.main, compute_cycles=even.main.compute_cycles + saved_cycles)
     return at_ends.followed_by(replace(even, main=slower))
-
-
-def summing_cycles(target: Target, cut: ChipCut, axis: int, nbytes: int) -> int:
-    """The links' time to sum partial results of so many bytes, if the cut divides a summed axis."""
-    if cut.parts[axis] == 1:
-        return 0
-    _, group = distinct(*np.delete(cut.places, axis, axis=1).T)
-    source, destination = np.nonzero(group[:, None] == group)
-    sent = np.full(len(source), ceil_div(nbytes, cut.count))
-    return target.link_time(target.links.loads(source, destination, sent)) + target.sync_time(True)

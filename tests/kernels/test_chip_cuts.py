@@ -147,7 +147,7 @@ def test_weights_that_every_slice_needs_cross_the_links_once(parallel):
     assert run["profile/link_bytes"].sum() == once
 
 
-@pytest.mark.parametrize("ipus", [2])
+@pytest.mark.parametrize("ipus", [2, 3, 4, 8])
 def test_a_deep_product_moves_its_small_result_and_not_its_input(ipus):
     a, b, machine = small(8, 1024), small(1024, 128), {"ipus": ipus, "tiles": 3, **SLOW_LINKS}
     dense = tfl.run("matmul", {"a": a, "b": b}, **machine)

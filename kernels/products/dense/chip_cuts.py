@@ -15,10 +15,10 @@ from tileflow.kernels.chips import (
     Uses,
     chip_cuts,
     fastest_cut,
-    summing_cycles,
 )
 from tileflow.kernels.grids import among_chips
 from tileflow.kernels.products.dense.work import ENTRY, DenseWork, K, M, N
+from tileflow.kernels.reduction.partials import summing_link_cycles
 
 
 def given_cut(work: DenseWork, is_pinned: bool) -> ChipCut | None:
@@ -62,8 +62,10 @@ def _load(work: DenseWork, cut: ChipCut, weights: Sample | None) -> CutLoad:
         demands.append(_demand(work, cut, work.b, [K, N], weights))
     products = math.prod((ceil_div(work.grains, np.array(cut.parts)) * work.grain).tolist())
     multiplying = 2 * products / (target.tiles * target.flops_per_cycle)
-    result_bytes = math.prod(work.shape[[ENTRY, M, N]].tolist()) * work.partials.itemsize
-    return CutLoad(cut, demands, multiplying + summing_cycles(target, cut, K, result_bytes))
+    holders = cut.groups_along(K)
+    block_size = ceil_div(math.prod(work.shape[[ENTRY, M, N]].tolist()), len(holders))
+    summing = summing_link_cycles(work.graph, holders, block_size, work.partials)
+    return CutLoad(cut, demands, multiplying + summing)
 
 
 def _demand(

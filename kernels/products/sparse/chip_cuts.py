@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tileflow.columns import ceil_div
 from tileflow.kernels.chips import (
     CutLoad,
     Demand,
@@ -12,11 +13,11 @@ from tileflow.kernels.chips import (
     Uses,
     chip_cuts,
     fastest_cut,
-    summing_cycles,
 )
 from tileflow.kernels.products.costs import codelet_for
 from tileflow.kernels.products.sparse.costs import block_groups
 from tileflow.kernels.products.sparse.work import COLS, SparseWork
+from tileflow.kernels.reduction.partials import summing_link_cycles
 
 
 def cut_by_links(work: SparseWork) -> CutLoad:
@@ -63,8 +64,10 @@ def _load(work: SparseWork, weights: Sample | None) -> CutLoad:
     codelet = codelet_for(target, work.s.dtype, work.partials, work.block)
     launches = blocks_on_tile * np.prod(block_groups(codelet, work.block))
     multiplying = launches * (codelet.cycles(work.batch, 0, 1, 0) - codelet.cycles(0, 0, 0, 0))
-    result_bytes = work.batch * work.width * work.partials.itemsize
-    summing = summing_cycles(target, work.cut, COLS, result_bytes)
+    block_size = ceil_div(work.batch * work.width, work.row_chips)
+    summing = summing_link_cycles(
+        work.graph, work.cut.groups_along(COLS), block_size, work.partials
+    )
     return CutLoad(work.cut, demands, float(multiplying + summing))
 
 
