@@ -99,8 +99,8 @@ def test_local_work_takes_the_chips_that_help(size, words):
 
 
 def test_a_curve_never_falls():
-    sizes = {"m": 32, "k": 128, "n": 64, "tiles": 4, "target.hop_cycles": 1000}
-    study = tfl.sweep("matmul", ipus=[1, 2, 4, 8, 16], parallel=["model", "auto"], **sizes)
+    sizes = LAYER | {"tiles": 4, "target.hop_cycles": 1000}
+    study = tfl.sweep("gradw", ipus=[1, 2, 4, 8, 16], parallel=["model", "auto"], **sizes)
     model, auto = study.sel(parallel="model"), study.sel(parallel="auto")
     assert (model.speedup.diff("ipus") < 0).any() and (auto.speedup.diff("ipus") >= 0).all()
     assert auto.busy_ipus[-1] < 16 and "chips used" in tfl.summary(study)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib import pyplot as plt
 
 import tileflow as tfl
 from tileflow.results import journals, migrations, points, profiles
@@ -102,6 +103,22 @@ def test_a_run_opens_whole(stored, name):
     if name == "repeating":
         assert run["outputs/twice x"].values.tolist() == [0, 2, 4, 6]
         assert run["profile/count"].max() == 3
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_can_be_drawn_diagnosed_and_traced(stored, name, tmp_path):
+    run = tfl.load(stored(name))
+    assert len(run.tileflow.plot().get_axes()) >= 6
+    plt.close("all")
+    assert "bounds this run" in run.tileflow.diagnosis()
+    run.tileflow.trace(tmp_path / "trace.json")
+    assert json.loads((tmp_path / "trace.json").read_text("utf-8"))["traceEvents"]
+
+
+def test_a_sweep_can_be_drawn(stored):
+    ax = tfl.load(stored("narrowed")).tileflow.plot.scaling("seconds")
+    assert np.isfinite(ax.lines[0].get_ydata()).all()
+    plt.close("all")
 
 
 def test_a_run_of_schema_1_has_no_scopes_and_one_clock(stored):

@@ -147,7 +147,7 @@ def test_the_trace_has_each_tiles_phases(tmp_path):
 
 
 def test_a_traces_slices_follow_one_another_to_the_end(run, tmp_path):
-    with pytest.warns(match="2,048 of") if run["profile"].sizes["tile"] > 2048 else nullcontext():
+    with pytest.warns(match="of 4,200") if run["profile"].sizes["tile"] > 2048 else nullcontext():
         run.tileflow.trace(tmp_path / "t.json")
     ends = {}
     for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"]:

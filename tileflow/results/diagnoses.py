@@ -11,7 +11,10 @@ from tileflow.results.timing import (
     ChipTimes,
     chip_times,
     link_cycles_by_chip,
+    stream_cycles_by_chip,
 )
+
+_ON_CHIP, _COPYING, _COMPUTING = "Exchange on the chip", "Copying within tiles", "Compute"
 
 
 def diagnosis(profile: xr.Dataset) -> str:
@@ -25,14 +28,7 @@ def diagnosis(profile: xr.Dataset) -> str:
 def _bound(profile: xr.Dataset, times: ChipTimes) -> str:
     """What the busiest chip spends most time on. Chips overlap, so their times cannot be added."""
     chip = int(times.length.sum(axis=0).argmax())
-    longest, links = times.longest[:, chip], link_cycles_by_chip(profile)[:, chip]
-    causes = {
-        "Sync": longest[:, SYNC],
-        "Exchange on the chip": longest[:, EXCHANGE] - links,
-        "Exchange between chips": links,
-        "Compute": longest[:, COMPUTE],
-    }
-    cause, cycles = max(causes.items(), key=lambda cause: cause[1].sum())
+    cause, cycles = max(_causes(profile, times, chip).items(), key=lambda cause: cause[1].sum())
     total, idle = max(int(profile.total_cycles), 1), times.idle[:, chip].sum()
     if idle > cycles.sum():
         return (
@@ -42,11 +38,43 @@ def _bound(profile: xr.Dataset, times: ChipTimes) -> str:
 
     step, where = _where_spent(profile, cycles, total)
     text = f"{cause} bounds this run, with {cycles.sum() / total:.0%} of its cycles, {where}."
-    if cause == "Compute":
+    if cause == _COMPUTING:
         text += _workers_at_work(profile, times, step)
-    if cause == "Exchange on the chip":
+    if cause == _ON_CHIP:
         text += _longest_exchange(profile, times, step, chip)
+    if cause == _COPYING:
+        text += _kinds_of_copy(_most_on_chip(profile, "pack_cycles", chip).sum() / cycles.sum())
     return text
+
+
+def _causes(profile: xr.Dataset, times: ChipTimes, chip: int) -> dict[str, np.ndarray]:
+    """A chip's own cycles [step], divided by what it spends them on."""
+    longest, links = times.longest[:, chip], link_cycles_by_chip(profile)[:, chip]
+    streaming = stream_cycles_by_chip(profile)[:, chip]
+    packing = _most_on_chip(profile, "pack_cycles", chip)
+    copying = _most_on_chip(profile, "copy_cycles", chip)
+    return {
+        "Sync": longest[:, SYNC],
+        _ON_CHIP: longest[:, EXCHANGE] - links - streaming - packing,
+        "Exchange between chips": links,
+        "Streaming from the host": streaming,
+        _COPYING: packing + copying,
+        _COMPUTING: longest[:, COMPUTE] - copying,
+    }
+
+
+def _most_on_chip(profile: xr.Dataset, name: str, chip: int) -> np.ndarray:
+    """A variable [step] on whichever of a chip's tiles has most of it in each step."""
+    return folded(profile, name).by_chip(np.max)[:, chip]
+
+
+def _kinds_of_copy(packing_share: float) -> str:
+    unpacking = "unpacks messages or rearranges a tile's own data"
+    if packing_share == 0:
+        return f" It {unpacking}."
+    if packing_share == 1:
+        return " It packs short or misaligned runs of bytes into messages."
+    return f" Of that, {packing_share:.0%} packs messages, and the rest {unpacking}."
 
 
 def _where_spent(profile: xr.Dataset, cycles: np.ndarray, total: int) -> tuple[int, str]:
@@ -98,8 +126,10 @@ def _fullest(profile: xr.Dataset) -> str:
     step, tile = folded(profile, "tile_bytes").argmax()
     held, capacity = profile.memory_bytes[tile], profile.attrs["tile_memory"]
     verdict = " It does not fit." if held.sum() > capacity else ""
+    if (largest := held.idxmax().item()) == "exchange code":
+        verdict += " Exchange code grows with the fragments that the tile sends and receives."
     return (
         f"Tile {tile} is the fullest, at {int(held.sum()) / capacity:.0%} in "
         f"'{profile.step_name[step].item()}', and {held.max() / held.sum():.0%} of that is "
-        f"{held.idxmax().item()}.{verdict}"
+        f"{largest}.{verdict}"
     )

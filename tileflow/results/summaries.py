@@ -15,7 +15,7 @@ from tileflow.errors import TileflowError, size_in_words
 from tileflow.results import points
 from tileflow.results.diagnoses import diagnosis
 from tileflow.results.profiles import folded, profile_of, step_names, unnumbered
-from tileflow.results.timing import chip_times, link_cycles_by_chip
+from tileflow.results.timing import chip_times, link_cycles_by_chip, stream_cycles_by_chip
 from tileflow.results.trees import lacking
 
 MOST_ROWS = 60  # in the table of a sweep
@@ -88,6 +88,7 @@ def facts(result: xr.DataTree) -> tuple[str, list[Row]]:
         *([("chips", _chips_in_use(**search))] if search else []),
         *_tile_rows(profile, target),
         *_link_rows(profile),
+        *_stream_rows(profile),
         *_exception_rows(profile),
         *_first_few("advice", advice, "the attribute 'advice'"),
         *_first_few("planner", _planner_lines(choices), "the attribute 'choices'"),
@@ -156,6 +157,17 @@ def _link_rows(profile: xr.Dataset) -> list[Row]:
     words.append(f"busiest from IPU {int(link.link_source)} to {int(link.link_destination)}")
     words.append(f"link bound {_duration(float(profile.link_bound_seconds))}")
     return [("links", ", ".join(words))]
+
+
+def _stream_rows(profile: xr.Dataset) -> list[Row]:
+    """Each chip has its own connection to the host, so this is the chip that waits longest."""
+    if not profile.host_cycles.any():
+        return []
+    streaming = stream_cycles_by_chip(profile).sum(axis=0).max()
+    words = [f"{_duration(streaming / profile.attrs['clock'])} from the host"]
+    if (cycles := profile.total_cycles.item()) > 0:  # and so not if they are unknown
+        words.append(f"{streaming / cycles:.1%} of the time")
+    return [("streams", ", ".join(words))]
 
 
 def _exception_rows(profile: xr.Dataset) -> list[Row]:

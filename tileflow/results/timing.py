@@ -80,6 +80,12 @@ def link_cycles_by_chip(profile: xr.Dataset) -> np.ndarray:
     return profile.link_cycles.values[:, None] * ((sent > 0) | (received > 0))
 
 
+def stream_cycles_by_chip(profile: xr.Dataset) -> np.ndarray:
+    """The cycles [step, chip] spent on streams from the host: all the exchange of such steps."""
+    exchange = folded(profile, "cycles").by_chip(np.max)[..., EXCHANGE]
+    return np.asarray(exchange * (profile.host_cycles.values[:, None] > 0))
+
+
 def neighbours(chips: ArrayLike) -> list[np.ndarray]:
     """Ascending numbers of chips, cut into runs of consecutive ones."""
     return np.split(np.asarray(chips), np.flatnonzero(np.diff(chips) > 1) + 1)

@@ -24,9 +24,16 @@ Event = dict[str, Any]
 _PROGRAM = 1  # the process of the steps; numbers start here, since 0 means idle to Perfetto
 _FIRST_CHIP = 2  # the process of IPU 0
 _DETAILS = {
-    "exchange": ("bytes_sent", "bytes_received", "messages_sent", "messages_received"),
+    "exchange": (
+        "bytes_sent",
+        "bytes_received",
+        "messages_sent",
+        "messages_received",
+        "pack_cycles",
+    ),
     "compute": ("busy_workers", "supervisor_cycles", "copy_cycles", "tile_bytes"),
 }
+_STEP_DETAILS = ("counted", "link_cycles", "host_cycles")
 
 
 def write(profile: xr.Dataset, path: str | os.PathLike[str], tiles: Sequence[int] | None) -> None:
@@ -103,7 +110,7 @@ class _Tracks:
     def _steps(self, chip: int, title: str, track: Event) -> list[Event]:
         """The steps that a chip takes part in, and its waits for other chips between them."""
         begin, length = self.times.begin[:, chip], self.times.length[:, chip]
-        counted = self.profile.counted.values.tolist()
+        details = {name: self.profile[name].values.tolist() for name in _STEP_DETAILS}
         events, clock = [_named("thread", title, track)], 0
 
         def wait_until(cycle: int) -> None:
@@ -113,7 +120,7 @@ class _Tracks:
         for step in np.flatnonzero(length).tolist():
             wait_until(first := int(begin[step]))
             clock = first + int(length[step])
-            args = {"counted": bool(counted[step])}
+            args = {name: column[step] for name, column in details.items()}
             events.append(self._span(self.names[step], first, clock, args) | track)
         wait_until(int(self.profile.total_cycles))
         return events

@@ -17,6 +17,18 @@ Result = xr.DataTree | xr.Dataset
 BLUE, ORANGE, PINK, GREY = "#0072B2", "#E69F00", "#CC79A7", "#999999"
 PALETTE = (BLUE, ORANGE, "#009E73", PINK, "#56B4E9", "#D55E00", "#F0E442", GREY)
 PHASE_COLOURS = {"sync": PINK, "exchange": ORANGE, "compute": BLUE, "wait": "#D4D4D4"}
+# What every tile reserves, whatever the program, is grey.
+MEMORY_COLOURS = {
+    "tensors": BLUE,
+    "landing": ORANGE,
+    "scratch": "#009E73",
+    "meta-info": PINK,
+    "vertex state": "#56B4E9",
+    "exchange code": "#D55E00",
+    "control code": "#F0E442",
+    "stacks": "#555555",
+    "reserve": "#BBBBBB",
+}
 SHADES = plt.colormaps["viridis"]
 
 MOST_BINS = 736  # of tiles along an axis, which is about its pixels

@@ -14,7 +14,7 @@ from tileflow.folded import Lifetimes
 from tileflow.plan.totals import PHASES
 from tileflow.results import lazy
 from tileflow.results.plots import canvas
-from tileflow.results.plots.canvas import MOST_BINS, PALETTE, SHADES, Result
+from tileflow.results.plots.canvas import MEMORY_COLOURS, MOST_BINS, PALETTE, SHADES, Result
 from tileflow.results.profiles import folded, profile_of, step_names, unnumbered
 
 _PEAKS = ("tile_bytes", "busy_workers", "overflowed", "became_nan")  # the others add up over steps
@@ -98,7 +98,7 @@ def memory(result: Result, *, ax: Axes | None = None) -> Axes:
     xlabel = f"tile (the fullest of each {width:,})" if width > 1 else "tile"
     ax = canvas.axes(ax, "Memory at each tile's fullest", xlabel, f"memory ({units})")
     edges = np.minimum(np.arange(len(bins) + 1) * width, len(held)) - 0.5
-    colours = [*PALETTE[:5], canvas.GREY]
+    colours = [MEMORY_COLOURS[category] for category in profile.category.values]
     ax.stackplot(edges.repeat(2)[1:-1], fullest.T.repeat(2, axis=1), colors=colours[::-1], lw=0)
     line = ax.axhline(capacity / unit, color=rcParams["text.color"], linestyle="--")
     ax.set(xlim=edges[[0, -1]], ylim=(0, 1.05 * max(capacity / unit, fullest.sum(axis=1).max())))
