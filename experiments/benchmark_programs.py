@@ -1,6 +1,6 @@
-"""How the time to plan grows with equal layers and with equal chips.
+"""How the time to plan grows with equal layers and with equal chips, and that of large copies.
 
-python experiments/benchmark_programs.py [layers] [replicas]
+python experiments/benchmark_programs.py [layers] [replicas] [transpose] [all-to-all] [nhwc]
 """
 
 import tempfile
@@ -60,5 +60,34 @@ def replicas():
         )
 
 
+def copy(shape, axes, grids=None):
+    """Plan one copy of halves on a GC200. Both sides are linear unless they have grids."""
+
+    def plan():
+        graph = tfl.Graph("gc200")
+        x = graph.input("x", np.broadcast_to(np.float16(1), shape))
+        y = graph.tensor("y", x.transpose(*axes).shape)
+        for tensor, grid in zip((x, y), grids or (), strict=False):
+            graph.map_blocked(tensor, grid)
+        graph.copy(x.transpose(*axes), y)
+        return graph.plan()
+
+    first, again = timed(plan, 1), timed(plan, 3)
+    profile = plan().profile
+    print(f"a copy of {list(shape)} halves, with its axes in the order {list(axes)}")
+    print(
+        f"  plans in {first:.2f} s, and then {again:.2f} s, peak memory {peak_megabytes():.0f} MB"
+    )
+    print(f"  takes {profile.total_cycles.item():,} cycles in {profile.sizes['step']} steps")
+
+
 if __name__ == "__main__":
-    main({"layers": layers, "replicas": replicas})
+    main(
+        {
+            "layers": layers,
+            "replicas": replicas,
+            "transpose": lambda: copy((3162, 3162), (1, 0)),
+            "all-to-all": lambda: copy((3162, 3162), (0, 1), [(1, 1472), (1472, 1)]),
+            "nhwc": lambda: copy((32, 96, 56, 56), (0, 2, 3, 1)),
+        }
+    )

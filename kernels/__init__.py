@@ -1,5 +1,6 @@
 """Operations. Each has its arithmetic, its cycle count and its spreading over tiles."""
 
+from tileflow.kernels import rearrangement as rearrangement  # `graph.copy` looks it up here
 from tileflow.kernels.depthwise.operation import conv, conv_grad_input, conv_grad_weight
 from tileflow.kernels.elementwise.operation import (
     add,

@@ -4,11 +4,10 @@ import numpy as np
 
 from tileflow import Codelet, Cost, Graph, Tensor, Vertices
 from tileflow.columns import ceil_div
-from tileflow.kernels.transpose.arithmetic import depth
-from tileflow.kernels.transpose.costs import TRANSPOSE
+from tileflow.kernels.rearrangement.costs import worker_slots
 from tileflow.kernels.vectors import dealt, joined, on_tiles_of, writes_joined
 
-BLOCK = 4  # the columns of the block transpose whose cost a turn borrows
+SIDE = 16  # of the square matrices in which a tile is taken to transpose what it holds
 
 
 def laid_along(graph: Graph, x: Tensor, axis: int) -> Tensor:
@@ -37,11 +36,11 @@ def _turn(vertices: Vertices) -> None:
 
 
 def _turn_cost(vertices: Vertices) -> Cost:
-    """An estimate: the cost of block transposes of as many elements."""
+    """An estimate: PopLibs' fast transposes of as many elements."""
     out = vertices["out"]
-    chunks = dealt(ceil_div(out.sizes(), BLOCK * depth(out.data.dtype)))
-    slots = TRANSPOSE[out.data.itemsize].slots(blocks=1, chunks=chunks, block=BLOCK)
-    return Cost(slots[:, None], busy_workers=np.count_nonzero(chunks, axis=1))
+    matrices = dealt(ceil_div(out.sizes(), SIDE * SIDE))
+    slots = worker_slots(out.data.itemsize, True, matrices, SIDE, SIDE)
+    return Cost(slots[:, None], busy_workers=np.count_nonzero(matrices, axis=1))
 
 
 TURN = Codelet("Turn", _turn, _turn_cost, writes=("out",), reference=_turn)

@@ -1,6 +1,6 @@
 """One attempt at a plan: the whole program, with its operations placed under some budgets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -78,6 +78,10 @@ def _sources(placer: Placer) -> list[Source]:
     return sources
 
 
+def _named(text: str, words: Sequence[str], step_name: str) -> str:
+    return filled_in(text, words).replace(STEP_NAME, step_name)
+
+
 @dataclass
 class _Size:
     """Counts the steps that had to be lowered, and refuses too many before they fill the host."""
@@ -119,7 +123,8 @@ class _Assembler:
             if isinstance(action, Application):
                 body += self._operation(self._placed[statement], scope)
             elif isinstance(action, Copy):
-                placed = self._placer.copy(action.source, action.destination, statement.chips)
+                sides = action.source, action.destination
+                placed = self._placer.copy(*sides, statement.chips, action.is_plain)
                 body.append(self._copy(placed, scope, action.name))
             elif isinstance(action, ComputeSet):
                 body.append(self._compute_set(action, statement))
@@ -137,18 +142,22 @@ class _Assembler:
             stand_in.name = self._variable_names.take(stand_in.name)
             invocations.append(self._copy(move, scope, f"copy {source.name} to {stand_in.name}"))
 
-        emitted, result = placed.solution.emitted, placed.result
-        operands = [variable.name for variable in placed.variables]
-        words = emitted.words(operands, result.name if result else None, self._variable_names)
-        rename = partial(filled_in, words=words)
-        for name, choices in emitted.choices.items():
-            self.choices[self._choice_names.take(rename(name))] = choices
-        self.advice += emitted.advice
-        return [*invocations, self._invocation(placed, scope, rename)]
+        return [*invocations, self._invocation(placed, scope, self._renaming(placed))]
 
     def _copy(self, placed: Placed, scope: str, name: str) -> Invocation:
         self._size.checked(placed)
-        return self._invocation(placed, scope, lambda text: text.replace(STEP_NAME, name))
+        return self._invocation(placed, scope, self._renaming(placed, name))
+
+    def _renaming(self, placed: Placed, step_name: str = STEP_NAME) -> Callable[[str], str]:
+        """What fills in the names in one use of an operation. Its choices are noted under those."""
+        emitted, result = placed.solution.emitted, placed.result
+        operands = [variable.name for variable in placed.variables]
+        words = emitted.words(operands, result.name if result else None, self._variable_names)
+        rename = partial(_named, words=words, step_name=step_name)
+        for name, choices in emitted.choices.items():
+            self.choices[self._choice_names.take(rename(name))] = choices
+        self.advice += emitted.advice
+        return rename
 
     def _invocation(self, placed: Placed, scope: str, rename: Any) -> Invocation:
         emitted, name = placed.solution.emitted, placed.problem.operation.name

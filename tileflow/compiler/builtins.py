@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tileflow.graph.candidates import Choice
+import tileflow
+from tileflow.graph.candidates import Candidates, Choice
 from tileflow.graph.codelets import Codelet, Cost, Vertices
 from tileflow.graph.operations import Operation, Replication
 from tileflow.graph.storage import Storage
@@ -18,6 +19,11 @@ BRANCH_SLOTS = 2  # an estimate: one load, and one branch
 
 @dataclass(frozen=True)
 class Copying(Operation):
+    """A copy. Kernels are built on the compiler, so its rearrangement is looked up on first use."""
+
+    is_plain: bool = False
+    step_name: str = STEP_NAME
+
     @property
     def name(self) -> str:
         return "copy"
@@ -29,8 +35,16 @@ class Copying(Operation):
     def replication(self, chips: int, source: Tensor, destination: Tensor) -> Replication | None:
         return Replication((True, True)) if source.shape == destination.shape else None
 
+    def candidates(self, graph: Any, source: Tensor, destination: Tensor) -> Candidates | None:
+        if self.is_plain:
+            return None
+        return tileflow.kernels.rearrangement.candidates(graph, source, destination)
+
     def emit(self, graph: Any, choice: Choice, source: Tensor, destination: Tensor) -> None:
-        graph.copy(source, destination, STEP_NAME)
+        if choice.options:
+            tileflow.kernels.rearrangement.emit(graph, choice, source, destination, self.step_name)
+        else:
+            graph.copy(source, destination, self.step_name, method="plain")
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Aim:
     # Whether to take the spreadings that need the least memory when sliced as finely as helps,
     # however slow they are. They still run in the fewest slices that fit the budget.
     is_frugal: bool = False
+    has_plain_copies: bool = False  # none is rearranged, since that takes buffers
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tileflow.compiler.builtins import Copying
 from tileflow.compiler.problems import Problem
 from tileflow.graph.candidates import FaultyOperation, slice_of
 from tileflow.graph.layouts import Layout, Placement
@@ -109,6 +110,7 @@ class Draft(Program):
     def finish(self, operation: Operation, result: Any) -> Emitted:
         """Lower the steps that were emitted. `result` is what `emit` returned."""
         variable = self._result_variable(operation, result)
+        self._plan_copies()
         own = list(self.variables.values())[len(self.formals) :]
         steps = self._plain_steps(operation, own)
         self._check_writes(operation)
@@ -124,6 +126,20 @@ class Draft(Program):
         for each in self.variables.values():
             each.graph, each.mapped = None, []  # so that the steps need not be kept
         return Emitted(routine, self.formals, variable, own, layouts, self.choices, self.advice)
+
+    def _plan_copies(self) -> None:
+        """Replace each copy that need not be plain by its steps, now that all is mapped."""
+        written = list(self.statements)
+        self.statements.clear()
+        for statement in written:
+            copy = statement.action
+            if isinstance(copy, Copy) and not copy.is_plain:
+                for tensor in copy.source, copy.destination:
+                    if tensor.variable.placement is None:
+                        self.settle(tensor.variable)
+                self.apply(Copying(step_name=copy.name), copy.source, copy.destination)
+            else:
+                self.statements.append(statement)
 
     def _plain_steps(self, operation: Operation, own: list[Variable]) -> list[ComputeSet | Copy]:
         """The steps that were emitted. Loops, streams and inputs belong to the whole program."""
@@ -159,7 +175,7 @@ class Draft(Program):
         if is_whole(result) and result.variable not in self.formals:
             return result.variable
         whole = self.clone(expected.name, result)
-        self.copy(result, whole, whole.name)
+        self.copy(result, whole, whole.name, method="plain")
         return whole.variable
 
     def _take_name(self, name: str) -> str:

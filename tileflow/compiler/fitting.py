@@ -7,6 +7,7 @@
 4. Estimates are not exact, so a descent that aims at some other size of memory can end lower. A
    near miss is therefore tried again with other aims. That is what keeps a program that fits in
    less memory from being refused in more.
+5. Rearranged copies and copies of inputs buy speed with memory, so all that is repeated without.
 """
 
 import math
@@ -116,10 +117,18 @@ class _Search:
     settled: list[Placed | None]
     input_copies: InputCopies  # that the settled operations use
     may_copy_inputs: bool = True
+    has_plain_copies: bool = False
     _lowered: dict[Any, Routine] = field(default_factory=dict)  # the program's own compute sets
     _recent: deque[Attempt] = field(default_factory=lambda: deque(maxlen=1))
 
     def best_attempt(self) -> Attempt:
+        may_copy_inputs, best = self.may_copy_inputs, self._best_with_or_without_input_copies()
+        if best.memory.fits or best.memory.is_hopeless or not self.solver.has_weighed_copies:
+            return best
+        self.may_copy_inputs, self.has_plain_copies = may_copy_inputs, True
+        return min(best, self._best_with_or_without_input_copies(), key=_peak)
+
+    def _best_with_or_without_input_copies(self) -> Attempt:
         best = self._best_of_descents()
         has_copied_inputs = len(best.placer.input_copies) > len(self.input_copies)
         if best.memory.fits or not has_copied_inputs:
@@ -173,6 +182,7 @@ class _Search:
             budgets = budgets.tightened(latest, number * LEAST_CUT * aim.tile_memory)
 
     def _attempt(self, budgets: Budgets) -> Attempt:
+        budgets = replace(budgets, aim=replace(budgets.aim, has_plain_copies=self.has_plain_copies))
         placer = Placer(self.program, self.solver, budgets.of, self.may_copy_inputs)
         placer.input_copies |= self.input_copies
         made = attempt(placer, self.settled, self._lowered)

@@ -118,10 +118,12 @@ class Placer:
             return placed
         return replace(placed, moves=[self.copy(*move, chips) for move in moves])
 
-    def copy(self, source: Tensor, destination: Tensor, chips: Chips) -> Placed:
+    def copy(
+        self, source: Tensor, destination: Tensor, chips: Chips, is_plain: bool = False
+    ) -> Placed:
         """A copy runs on the chips that hold its two sides, whichever are in use."""
         held_on = (self.of_operand(tensor, chips).chips for tensor in (source, destination))
-        return self.operation(Copying(), [source, destination], union(*held_on) or chips)
+        return self.operation(Copying(is_plain), [source, destination], union(*held_on) or chips)
 
     def _map_like(self, action: MapLike, chips: Chips) -> None:
         tensor, like = action.tensor, action.like

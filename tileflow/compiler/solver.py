@@ -20,6 +20,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tileflow.compiler.builtins import Copying
 from tileflow.compiler.checks import checked_candidates, checked_variants
 from tileflow.compiler.chooser import Aim, Budget, Pick, Rank, pick, with_code
 from tileflow.compiler.drafts import Draft, Emitted
@@ -55,6 +56,7 @@ class Solver:
     machine: Target
     settings: dict[str, Any]
     effort: int = 0  # spent on lowering so far, as steps times tiles
+    has_weighed_copies: bool = False  # some copy had a choice of routes
     _targets: dict[int, Target] = field(default_factory=dict)
     _candidates: dict[tuple[Problem, str], Candidates | None] = field(default_factory=dict)
     _placements: dict[tuple[Layout, Site], Placement] = field(default_factory=dict)
@@ -110,6 +112,10 @@ class Solver:
 
     def slice_again(self, solution: Solution, budget: Budget) -> Solution:
         """The same spreading, with the same layouts, in the slices that another budget needs."""
+        if budget.aim.has_plain_copies and not solution.aim.has_plain_copies:
+            aim = replace(solution.aim, has_plain_copies=True)
+            emitted = self._emit(solution.method, solution.pick, aim)
+            solution = replace(solution, emitted=emitted, aim=aim)
         if solution.pick is None:
             return solution
         if (again := self._solutions.get((solution, budget))) is None:
@@ -198,9 +204,13 @@ class Solver:
         Its `more_candidates` count only when memory is short: if the best of the others needs
         slices or does not fit, or if the aim is frugal.
         """
+        is_copy = isinstance(method.operation, Copying)
+        if is_copy and budget.aim.has_plain_copies:
+            return None
         target, candidates = self.target(method.ipus), self._offered(method, "candidates")
         if candidates is None:
             return None
+        self.has_weighed_copies |= is_copy
         best = pick(candidates, target, budget)
         if not (best.excess or best.slices > 1 or budget.aim.is_frugal):
             return best

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from tileflow.columns import split_evenly, starts, total
-from tileflow.graph.boxes import Boxes
+from tileflow.graph.boxes import Boxes, simplify
 from tileflow.graph.overlaps import BoxIndex, Overlap
 from tileflow.targets import VECTOR_BYTES
 
@@ -43,6 +43,17 @@ class Layout:
     @cached_property
     def size(self) -> int:
         return int(self.index.size.sum())
+
+    @cached_property
+    def mean_run(self) -> float:
+        """The mean length of the stretches in which consecutive addresses have consecutive indices.
+
+        A stretch may pass from one home to the next, so it does not depend on how those are cut.
+        """
+        _, index = simplify(self.address, self.index)
+        row = np.where(index.strides[:, -1] == 1, index.shape[:, -1], 1)
+        goes_on = (index.offset[1:] == index.last[:-1] + 1) & (self.tile[1:] == self.tile[:-1])
+        return self.size / max(1, int((index.size // row).sum() - goes_on.sum()))
 
     @cached_property
     def digest(self) -> int:

@@ -136,7 +136,7 @@ class Tensor(Operators):
             reshaped = packed._view(lambda array: array.reshape(*shape, copy=False))
         graph = self.variable.graph
         rearranged = graph.clone(f"{self.name} rearranged", self)
-        graph.copy(self, rearranged)
+        graph.copy(self, rearranged, method="plain")  # a clone has the same tiles and order
         return rearranged.reshape(reshaped.shape)
 
     def labelled(
@@ -221,6 +221,22 @@ class Tensor(Operators):
         axes = np.argsort(-distance, axis=1, kind="stable")
         order = np.argsort(cells.at.offset)
         return tile[cells.box[order]], start[order], shape[order], axes[order]
+
+    def addresses(self, indices: ArrayLike) -> np.ndarray:
+        """Where some elements [elements, ndim] lie on their tiles, from the variable's start."""
+        layout, offset = self.variable.layout, self.boxes(indices, [1] * self.ndim).index.offset
+        pieces = layout.find(Boxes.packed(offset, np.ones((len(offset), 1), np.int64)))
+        first_home = np.searchsorted(layout.tile, layout.tile[pieces.b])
+        return np.asarray(pieces.at_b.offset - layout.address.offset[first_home])
+
+    def mean_run(self) -> float:
+        """How many of its variable's elements lie in row-major order in memory, on average."""
+        return self.variable.layout.mean_run
+
+    def lies_like(self, other: "Tensor") -> bool:
+        """Whether two tensors are equal views of variables that have equal tile mappings."""
+        mine, its = ((x.variable.layout, x.shape, x.strides, x.offset) for x in (self, other))
+        return mine == its
 
     def regions(self) -> Iterator[tuple[int, tuple[slice, ...]]]:
         """Each tile, with a slice of this tensor that lives on it. A tile may hold several."""

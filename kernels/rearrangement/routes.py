@@ -1,0 +1,155 @@
+"""The routes that a copy can take, as lists of stops between its source and its destination.
+
+At a *stop*, the tensor lies in blocks, and may be *turned*: each tile transposes its blocks, which
+brings other axes innermost. A route has up to three stops, in this order:
+
+1. It turns the blocks that the source already has, which needs no exchange before it.
+2. It moves the tensor to new blocks on all the tiles, and turns those if need be.
+3. It turns the blocks that the destination has, which needs no exchange after it.
+
+The new blocks stay on the chips of the source or of the destination. So a byte crosses the links
+just once, as in the plain copy, which is the route with no stops.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from tileflow import Target
+from tileflow.kernels.rearrangement import costs
+from tileflow.kernels.rearrangement.arrangements import Arrangement
+from tileflow.kernels.rearrangement.blocks import Blocks, Order, by_chip, spread
+
+NARROW_GRAINS = 4  # blocks that are narrower than this gain from a turn that lengthens their runs
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The order (batch, rows, columns) becomes (batch, columns, rows). Each is a list of axes."""
+
+    batch: Order
+    rows: Order
+    columns: Order
+
+    @staticmethod
+    def from_order(order: Order, axis: int) -> "Turn":
+        """The turn that starts from an order, and brings an axis innermost."""
+        place = order.index(axis)
+        return Turn(order[:place], (axis,), order[place + 1 :])
+
+    @staticmethod
+    def to_order(order: Order, axis: int) -> "Turn":
+        """The turn that starts with an axis innermost, and ends in an order."""
+        place = order.index(axis)
+        return Turn(order[:place], order[place + 1 :], (axis,))
+
+    @staticmethod
+    def keeping(order: Order) -> "Turn":
+        """No turn at all."""
+        return Turn(order, (), ())
+
+    @property
+    def before(self) -> Order:
+        return *self.batch, *self.rows, *self.columns
+
+    @property
+    def after(self) -> Order:
+        return *self.batch, *self.columns, *self.rows
+
+    def sizes(self, blocks: Blocks) -> list[np.ndarray]:
+        """The matrices in each block, and their rows and columns."""
+        groups = self.batch, self.rows, self.columns
+        return [blocks.shape[:, list(axes)].prod(axis=1) for axes in groups]
+
+
+@dataclass(frozen=True, eq=False)
+class Stop:
+    place: str  # in words
+    blocks: Blocks
+    turn: Turn
+    # The source's or the destination's own arrangement, at the stops that use those in place.
+    source: Arrangement | None = None
+    destination: Arrangement | None = None
+
+    @property
+    def turns(self) -> bool:
+        return bool(self.turn.rows)
+
+    @cached_property
+    def arriving(self) -> Arrangement:
+        return self.source or Arrangement.of_blocks(self.blocks, self.turn.before)
+
+    @cached_property
+    def leaving(self) -> Arrangement:
+        return self.destination or Arrangement.of_blocks(self.blocks, self.turn.after)
+
+
+Route = tuple[Stop, ...]
+
+
+@dataclass
+class Router:
+    """Lists the routes of one copy, always in the same order. Routes share their equal stops."""
+
+    target: Target
+    itemsize: int
+    source: Arrangement
+    destination: Arrangement
+    is_broadcast: bool  # `destination` is then just the first of the copies
+    _middles: dict[tuple[Turn, Order, Order], list[Stop]] = field(default_factory=dict)
+
+    def routes(self) -> Iterator[Route]:
+        """The plain copy comes first."""
+        for first, last in product([None, *self._first_stops()], [None, *self._last_stops()]):
+            leaving = first.turn.after if first else self.source.order
+            arriving = last.turn.before if last else self.destination.order
+            for middle in None, *self._middle_stops(leaving, arriving):
+                yield tuple(stop for stop in (first, middle, last) if stop)
+
+    def _first_stops(self) -> list[Stop]:
+        source = self.source
+        return [
+            Stop("at the source", source.blocks, Turn.from_order(source.order, axis), source=source)
+            for axis in self._axes_to_turn(source, self.destination)
+        ]
+
+    def _last_stops(self) -> list[Stop]:
+        own = self.destination
+        return [
+            Stop("at the destination", own.blocks, Turn.to_order(own.order, axis), destination=own)
+            for axis in ([] if self.is_broadcast else self._axes_to_turn(own, self.source))
+        ]
+
+    def _axes_to_turn(self, own: Arrangement, other: Arrangement) -> list[int]:
+        """The axes to have innermost beyond a side's own blocks: the other's, or the longest."""
+        if not own.is_packed:
+            return []
+        inner, axes = own.order[-1], {other.order[-1]}
+        if own.extents[inner] < NARROW_GRAINS * costs.grain(self.itemsize):
+            axes.add(int(own.extents.argmax()))
+        return sorted(axis for axis in axes if axis != inner and own.extents[axis] > 1)
+
+    def _middle_stops(self, leaving: Order, arriving: Order) -> Iterator[Stop]:
+        """New blocks, between a stop that leaves in one order and one that takes another."""
+        if leaving[-1] == arriving[-1]:
+            turns = [Turn.keeping(leaving), Turn.keeping(arriving)]
+        else:
+            turns = [Turn.from_order(leaving, arriving[-1]), Turn.to_order(arriving, leaving[-1])]
+        grain = costs.grain(self.itemsize)
+        for turn in dict.fromkeys(turns):
+            if (key := (turn, leaving, arriving)) not in self._middles:
+                self._middles[key] = [
+                    Stop("in blocks", spread(each, self.target.tiles, key[1:], grain), turn)
+                    for each in self._territories
+                ]
+            yield from self._middles[key]
+
+    @cached_property
+    def _territories(self) -> list[Blocks]:
+        """What each chip holds of the source, and of the destination, if that is another choice."""
+        is_one_choice = self.is_broadcast or self.target.ipus == 1
+        sides = [self.source] if is_one_choice else [self.source, self.destination]
+        return [by_chip(side.blocks, self.target.tiles, side.order) for side in sides]
