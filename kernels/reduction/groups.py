@@ -60,11 +60,10 @@ class Groups:
         There is one for each run of elements over which no row changes its chip.
         """
         members, width = rows.shape
-        changes = [_changes_of_chip(graph, rows[member]) for member in range(members)]
-        left = np.unique(np.concatenate([position for position, _ in changes]))
-        chips = [chip[np.searchsorted(position, left, "right") - 1] for position, chip in changes]
-        widths = np.diff(left, append=width)
-        return Groups(np.column_stack(chips), left[:, None], widths[:, None], grain)
+        runs = [ChipRuns.of(graph, rows[member]) for member in range(members)]
+        left = np.unique(np.concatenate([each.start for each in runs]))
+        chips = np.column_stack([each.chip_at(left) for each in runs])
+        return Groups(chips, left[:, None], np.diff(left, append=width)[:, None], grain)
 
     @property
     def members(self) -> int:
@@ -131,10 +130,22 @@ def fullest_chip(chips: np.ndarray, amounts: np.ndarray) -> int:
     return int(total(chips.ravel(), by_member, chips.max() + 1).max())
 
 
-def _changes_of_chip(graph: Graph, vector: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Where each run of a vector that lies on one chip begins, and that chip."""
-    tile, start, _ = vector.homes()
-    order = np.argsort(start[:, 0])
-    position, chip = start[order, 0], tile[order] // graph.target.tiles
-    opens_run = np.diff(chip, prepend=-1) != 0
-    return position[opens_run], chip[opens_run]
+@dataclass(frozen=True)
+class ChipRuns:
+    """The runs of a vector that each lie on one chip, in order."""
+
+    start: np.ndarray
+    chip: np.ndarray
+    homes: int  # how many the vector has, on all its tiles
+
+    @staticmethod
+    def of(graph: Graph, vector: Tensor) -> "ChipRuns":
+        tile, start, _ = vector.homes()
+        order = np.argsort(start[:, 0])
+        position, chip = start[order, 0], tile[order] // graph.target.tiles
+        opens_run = np.diff(chip, prepend=-1) != 0
+        return ChipRuns(position[opens_run], chip[opens_run], len(tile))
+
+    def chip_at(self, position: np.ndarray) -> np.ndarray:
+        """The chips that hold these elements."""
+        return self.chip[np.searchsorted(self.start, position, "right") - 1]

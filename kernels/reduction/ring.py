@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike
 
 from tileflow import Graph, Regions, Tensor
 from tileflow.kernels.elementwise import operation as elementwise
-from tileflow.kernels.reduction.groups import Groups, owned_part
+from tileflow.kernels.reduction.groups import ChipRuns, Groups, owned_part
 from tileflow.kernels.reduction.ring_codelets import RING_MOVE, ring_add
 from tileflow.kernels.reduction.stages import Assignment, sum_in_stages
 
@@ -199,11 +199,8 @@ def gather_round_ring(graph: Graph, vector: Tensor, groups: Groups) -> Tensor:
 
 def _owners(graph: Graph, vector: Tensor, chips: int) -> np.ndarray:
     """The chip from which each fragment sets out: the one that holds its middle, if all differ."""
-    tile, start, _ = vector.homes()
-    order = np.argsort(start[:, 0])
     middles = (2 * np.arange(chips) + 1) * vector.size // (2 * chips)
-    home = order[np.searchsorted(start[order, 0], middles, "right") - 1]
-    holder: np.ndarray = tile[home] // graph.target.tiles
+    holder = ChipRuns.of(graph, vector).chip_at(middles)
     if len(np.unique(holder)) == chips:
         return holder
     return np.argsort(owned_part(np.arange(chips), chips))

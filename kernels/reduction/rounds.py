@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tileflow import Graph, Tensor
-from tileflow.kernels.reduction.groups import Groups
+from tileflow.kernels.reduction.groups import ChipRuns, Groups
 from tileflow.kernels.reduction.stages import Assignment, sum_in_stages
+
+MOST_MESSAGES = 2**18  # in a round of an all-gather; many more would take seconds to plan
 
 
 def sum_in_rounds(
@@ -36,7 +38,7 @@ def gather_in_rounds(
     Before each round, some neighbouring chips share a copy. They split into smaller sets of chips,
     which each get one.
     """
-    rows = vector[None]
+    rows = (_in_long_messages(graph, vector, groups) if len(factors) == 1 else vector)[None]
     for factor in reversed(factors):
         count, width = rows.shape
         copies = graph.tensor("all-gather", (count * factor, width), rows.dtype)
@@ -44,6 +46,25 @@ def gather_in_rounds(
         graph.copy(rows, copies.reshape(count, factor, width).transpose(1, 0, 2), copies.name)
         rows = copies
     return rows
+
+
+def _in_long_messages(graph: Graph, vector: Tensor, groups: Groups) -> Tensor:
+    """The vector, or if it would be sent in too many messages, a copy that takes fewer.
+
+    In the copy, each element stays on its chip, but moves to the tile that it will have on every
+    chip. That short step leaves each tile of a result with about one sender, not one for each chip.
+    """
+    tiles, runs = graph.target.tiles, ChipRuns.of(graph, vector)
+    if runs.homes * groups.members <= MOST_MESSAGES or runs.homes <= 2 * tiles:
+        return vector
+    final = groups.strips([0], 0, 0, 1).dealt(tiles, groups.grain)
+    start = np.union1d(final.start[:, 0], runs.start)
+    tile_on_chip = final.tile[np.searchsorted(final.start[:, 0], start, "right") - 1]
+    collected = graph.tensor("all-gather source", vector.shape, vector.dtype)
+    pieces = collected.boxes(start[:, None], np.diff(start, append=vector.size)[:, None])
+    graph.map(pieces, runs.chip_at(start) * tiles + tile_on_chip)
+    graph.copy(vector, collected, collected.name)
+    return collected
 
 
 def map_among_chips(graph: Graph, rows: Tensor, groups: Groups) -> None:
