@@ -5,6 +5,7 @@ Each takes a `method`:
 - `rounds` has a round for each prime factor of the number of chips, nearest chips first.
 - `direct` has one step, in which every chip sends to every other. In an all-gather, the chips may
   relay what they hear, so that each byte crosses each link once.
+- `pipelined` sums as `rounds` does, in chunks whose rounds overlap. It gathers as `direct` does.
 - `ring` is PopLibs' own, which passes fragments round the edge of the ladder.
 - `auto` is the fastest of those.
 """

@@ -98,6 +98,14 @@ class Groups:
         section, nth = np.divmod(member, sharers)
         return self.strips(section, member, owned_part(nth, sharers), sharers)
 
+    def shared_chunk(self, sections: int, chunk: int, chunks: int) -> Strips:
+        """As `shared`, but just one of so many `chunks` of each part that a member will own."""
+        member, nth_part = np.indices((self.members, sections)).reshape(2, -1)
+        sharers = self.members // sections
+        section, nth = np.divmod(member, sharers)
+        part = owned_part(nth, sharers) * sections + nth_part
+        return self.strips(section, member, part * chunks + chunk, self.members * chunks)
+
     @property
     def _units(self) -> np.ndarray:
         """The indices along each axis that are never parted."""

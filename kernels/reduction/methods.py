@@ -4,6 +4,7 @@ An estimate has the plan's own prices for the links and the barriers. It takes e
 spread evenly over the tiles of its chips, so it is rougher about what the tiles do.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,10 +21,20 @@ from tileflow.kernels.reduction.ring import (
     gather_round_ring,
     sum_round_ring,
 )
-from tileflow.kernels.reduction.rounds import gather_in_rounds, sum_in_rounds
+from tileflow.kernels.reduction.rounds import (
+    CHUNKS,
+    gather_in_rounds,
+    pipeline_steps,
+    sum_in_pipeline,
+    sum_in_rounds,
+)
 from tileflow.kernels.reduction.strips import SHORTEST_PART
 
-Method = Literal["auto", "rounds", "direct", "ring"]
+Method = Literal["auto", "rounds", "direct", "pipelined", "ring"]
+
+# The counts of chips for which `auto` considers a pipeline. On more, its later rounds share the
+# rails, so it loads them more than the ring does, and it is slow to plan.
+PIPELINED_CHIPS = 4, 6
 
 
 @dataclass(frozen=True)
@@ -54,13 +65,18 @@ def sum_among_chips(
         method = fastest(summing_times(graph.target, groups.chips, groups.sizes, terms.dtype))
     if method == "ring" and terms.size:
         return sum_round_ring(graph, terms, dtype, groups)
-    return sum_in_rounds(graph, terms, dtype, groups, _factors(method, groups.members))
+    factors = _factors(method, groups.members)
+    if method == "pipelined" and terms.size:
+        return sum_in_pipeline(graph, terms, dtype, groups, factors)
+    return sum_in_rounds(graph, terms, dtype, groups, factors)
 
 
 def gather_among_chips(graph: Graph, vector: Tensor, groups: Groups, method: Method) -> Tensor:
     """Emit a copy of a vector on each chip, as [chip, element]."""
     if method == "ring" and vector.size:
         return gather_round_ring(graph, vector, groups)
+    if method == "pipelined":  # a relay is a pipeline already
+        method = "direct"
     return gather_in_rounds(graph, vector, groups, _factors(method, groups.members))
 
 
@@ -71,12 +87,15 @@ def summing_times(
     traffic = _Traffic(target, chips, sizes, dtype)
     times: dict[Method, Time] = {}
     for method in _methods_in_rounds(traffic.members):
-        time, sharers = Time(), 1
-        for factor in _factors(method, traffic.members):
-            stage = stage_estimate(target, factor, traffic.tile_part(sharers * factor), dtype)
-            time += Time(traffic.round_cycles(sharers, factor), _tile_cycles(target, stage))
-            sharers *= factor
-        times[method] = time
+        steps = (_summing_time(traffic, [each]) for each in _rounds(method, traffic.members))
+        times[method] = sum(steps, Time())
+    if traffic.members in PIPELINED_CHIPS:
+        rounds = _rounds("pipelined", traffic.members)
+        steps = (
+            _summing_time(traffic, [rounds[k] for k in its], CHUNKS)
+            for its in pipeline_steps(len(rounds))
+        )
+        times["pipelined"] = sum(steps, Time())
     return times | {"ring": _ring_summing_time(traffic)}
 
 
@@ -85,15 +104,8 @@ def gathering_times(target: Target, size: int, dtype: np.dtype) -> dict[Method, 
     traffic = _Traffic(target, np.arange(target.ipus)[None], np.array([size]), dtype)
     times: dict[Method, Time] = {}
     for method in _methods_in_rounds(traffic.members):
-        time, sharers = Time(), 1
-        for factor in _factors(method, traffic.members):
-            # A tile sends its part to each chip of the round, and is sent no more than that.
-            part_bytes = traffic.tile_part(sharers * factor) * dtype.itemsize
-            copy = Estimate(0, part_bytes * factor, messages=factor, copied_bytes=part_bytes)
-            on_links = traffic.round_cycles(sharers, factor, is_multicast=True)
-            time += Time(on_links, _tile_cycles(target, copy))
-            sharers *= factor
-        times[method] = time
+        steps = (_gathering_time(traffic, each) for each in _rounds(method, traffic.members))
+        times[method] = sum(steps, Time())
     return times | {"ring": _ring_gathering_time(traffic)}
 
 
@@ -104,6 +116,29 @@ def _methods_in_rounds(chips: int) -> list[Method]:
 
 def _factors(method: Method, chips: int) -> list[int]:
     return [chips] if method == "direct" else prime_factors(chips)
+
+
+@dataclass(frozen=True)
+class _Round:
+    """A round in which sets of `factor` members, `distance` apart, exchange parts."""
+
+    distance: int
+    factor: int
+
+    @property
+    def parts(self) -> int:
+        """Into how many a box is cut, of which each member sends one to each of the others."""
+        return self.distance * self.factor
+
+    def pairs(self, members: int) -> tuple[np.ndarray, np.ndarray]:
+        """Every sender, beside each of its receivers."""
+        sender, digit = np.indices((members, self.factor)).reshape(2, -1)
+        return sender, sender + (digit - sender // self.distance % self.factor) * self.distance
+
+
+def _rounds(method: Method, chips: int) -> list[_Round]:
+    factors = _factors(method, chips)
+    return [_Round(math.prod(factors[:nth]), factor) for nth, factor in enumerate(factors)]
 
 
 @dataclass(frozen=True)
@@ -128,33 +163,41 @@ class _Traffic:
         on_chip = self.chip_part(sharers)
         return max(on_chip / self.target.tiles, min(on_chip, SHORTEST_PART))
 
-    def round_cycles(self, distance: int, factor: int, is_multicast: bool = False) -> int:
-        """The barrier and the links in a round among `factor` members, `distance` apart."""
-        sender, digit = np.indices((self.members, factor)).reshape(2, -1)
-        receiver = sender + (digit - sender // distance % factor) * distance
-        return self._step_cycles(sender, receiver, distance * factor, is_multicast)
+    def flows(
+        self, sender: np.ndarray, receiver: np.ndarray, parts: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Source, destination and bytes, if these members send those one of so many parts."""
+        nbytes = np.repeat(ceil_div(self.sizes * self.dtype.itemsize, parts), len(sender))
+        return self.chips[:, sender].ravel(), self.chips[:, receiver].ravel(), nbytes
 
     def ring_cycles(self, ring: Ring) -> int:
         """The barriers, the links and the control in all of a ring's steps."""
-        member, direction = (
-            each.ravel() for each in np.meshgrid(range(ring.chips), ring.directions)
-        )
-        neighbour = ring.onwards(member, direction)
-        step_cycles = self._step_cycles(member, neighbour, ring.chips * ring.pieces)
-        return ring.steps * (step_cycles + RING_CONTROL_CYCLES)
-
-    def _step_cycles(
-        self, sender: np.ndarray, receiver: np.ndarray, parts: int, is_multicast: bool = False
-    ) -> int:
-        """A step in which these members of every group send those one of so many parts of a box."""
         target = self.target
-        source, destination = self.chips[:, sender].ravel(), self.chips[:, receiver].ravel()
-        nbytes = np.repeat(ceil_div(self.sizes * self.dtype.itemsize, parts), len(sender))
-        if is_multicast:
-            on_links = target.multicast_time(source, source, destination, nbytes)
-        else:
-            on_links = target.link_time(target.links.loads(source, destination, nbytes))
-        return target.sync_time(True) + on_links
+        member = np.repeat(np.arange(ring.chips), len(ring.directions))
+        neighbour = ring.onwards(member, np.tile(ring.directions, ring.chips))
+        loads = target.links.loads(*self.flows(member, neighbour, ring.chips * ring.pieces))
+        return ring.steps * (target.sync_time(True) + target.link_time(loads) + RING_CONTROL_CYCLES)
+
+
+def _summing_time(traffic: _Traffic, rounds: list[_Round], chunks: int = 1) -> Time:
+    """One step, in which each of these rounds sums one of so many chunks."""
+    target, loads, on_tiles = traffic.target, [], 0.0
+    for each in rounds:
+        parts = each.parts * chunks
+        loads.append(target.links.loads(*traffic.flows(*each.pairs(traffic.members), parts)))
+        stage = stage_estimate(target, each.factor, traffic.tile_part(parts), traffic.dtype)
+        on_tiles += _tile_cycles(target, stage)
+    return Time(target.sync_time(True) + target.link_time(np.sum(loads, axis=0)), on_tiles)
+
+
+def _gathering_time(traffic: _Traffic, round: _Round) -> Time:
+    """One round. A tile sends its part to each chip of that, and is sent no more than so much."""
+    target = traffic.target
+    source, destination, nbytes = traffic.flows(*round.pairs(traffic.members), round.parts)
+    on_links = target.multicast_time(source, source, destination, nbytes)
+    part_bytes = traffic.tile_part(round.parts) * traffic.dtype.itemsize
+    copy = Estimate(0, part_bytes * round.factor, messages=round.factor, copied_bytes=part_bytes)
+    return Time(target.sync_time(True) + on_links, _tile_cycles(target, copy))
 
 
 def _ring_summing_time(traffic: _Traffic) -> Time:

@@ -31,9 +31,9 @@ CLOCKWISE, ANTICLOCKWISE = 1, -1
 TWO_RINGS_FROM = {4: 1_245_184, 8: 4_980_736, 16: 39_845_888}
 
 LEAST_TILE_BYTES = 128  # of a fragment, that PopLibs gives a tile
-# The links bound a step, so a long ring gains little from adding on more of a chip's tiles than
-# this. Every tile that adds makes each of the many steps slower to plan.
-TILES_OF_A_LONG_RING = 256
+# The links bound a step, so a long ring gains little from adding on all of a chip's tiles, and
+# would be slow to plan. It keeps to so many vertices in all, unless that leaves it too few tiles.
+MOST_VERTICES, FEWEST_TILES = 2**18, 128
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Ring:
 
     def adding_tiles(self, tiles: int) -> int:
         """How many of a chip's tiles add in a step."""
-        return min(tiles, max(TILES_OF_A_LONG_RING, 4 * tiles // self.steps))
+        return min(tiles, max(FEWEST_TILES, MOST_VERTICES // (self.chips * self.steps)))
 
 
 def sum_round_ring(graph: Graph, terms: Tensor, dtype: DTypeLike, groups: Groups) -> Tensor:

@@ -4,6 +4,9 @@ There is a round for each of some factors of the number of chips. In a reduce-sc
 chips go first, while the most is left to send, and each keeps a part of what it had. An all-gather
 retraces those rounds. The method `rounds` has the prime factors, so six for 64 chips, and `direct`
 has just one round of all the chips.
+
+The first round uses only the links within cards, and the others only those between them. So the
+method `pipelined` cuts the tensor into chunks, each of which is one round behind the one before.
 """
 
 from collections.abc import Sequence
@@ -13,8 +16,9 @@ from numpy.typing import DTypeLike
 
 from tileflow import Graph, Tensor
 from tileflow.kernels.reduction.groups import ChipRuns, Groups
-from tileflow.kernels.reduction.stages import Assignment, sum_in_stages
+from tileflow.kernels.reduction.stages import Assignment, Stage, emit_stages, sum_in_stages
 
+CHUNKS = 4  # in a pipeline; on four chips, that is within 1.25 times the links' least time
 MOST_MESSAGES = 2**18  # in a round of an all-gather; many more would take seconds to plan
 
 
@@ -28,6 +32,32 @@ def sum_in_rounds(
 
     depths = (groups.members // np.cumprod(factors)).tolist()
     return sum_in_stages(graph, "reduce-scatter", terms, dtype, depths, assign)
+
+
+def sum_in_pipeline(
+    graph: Graph, terms: Tensor, dtype: DTypeLike, groups: Groups, factors: Sequence[int]
+) -> Tensor:
+    """The same sum in the same order, with the rounds of different chunks side by side."""
+    depths = (groups.members // np.cumprod(factors)).tolist()
+    between = np.result_type(terms.dtype, dtype)
+    tensors = [terms] + [
+        graph.tensor("reduce-scatter", (depth, *terms.shape[1:]), dtype if depth == 1 else between)
+        for depth in depths
+    ]
+    for step, rounds in enumerate(pipeline_steps(len(factors))):
+        stages = []
+        for nth in rounds:
+            strips = groups.shared_chunk(depths[nth], chunk=step - nth, chunks=CHUNKS)
+            assignment = strips.dealt(graph.target.tiles, groups.grain)
+            stages.append(Stage(tensors[nth], tensors[nth + 1], assignment))
+        emit_stages(graph, f"{tensors[-1].name} step {step}", stages)
+    return tensors[-1][0]
+
+
+def pipeline_steps(rounds: int) -> list[range]:
+    """For each step of a pipeline of so many rounds, those that some chunk is in."""
+    steps = range(CHUNKS + rounds - 1)
+    return [range(max(step - CHUNKS + 1, 0), min(step + 1, rounds)) for step in steps]
 
 
 def gather_in_rounds(

@@ -46,6 +46,15 @@ class Assignment:
         return Assignment(self.tile[rows], self.section[rows], self.start[rows], self.shape[rows])
 
 
+@dataclass(frozen=True)
+class Stage:
+    """The vertices that make `sums` [depth, ...] from `terms`, or some part of them."""
+
+    terms: Tensor
+    sums: Tensor
+    assignment: Assignment
+
+
 # It is given a stage's terms and its depth.
 Assign = Callable[[Tensor, int], Assignment]
 
@@ -61,20 +70,27 @@ def sum_in_stages(
     between = np.result_type(terms.dtype, dtype)
     for depth in depths:
         sums = graph.tensor(name, (depth, *terms.shape[1:]), dtype if depth == 1 else between)
-        _emit_stage(graph, terms, sums, assign(terms, depth))
+        emit_stages(graph, sums.name, [Stage(terms, sums, assign(terms, depth))])
         terms = sums
     return terms[0]
 
 
-def _emit_stage(graph: Graph, terms: Tensor, sums: Tensor, assignment: Assignment) -> None:
-    term_count, depth = terms.shape[0], sums.shape[0]
-    first = first_term(assignment.section, term_count, depth)
-    stop = first_term(assignment.section + 1, term_count, depth)
-    out = assignment.boxes(sums, assignment.section)
-    sections = assignment.boxes(terms, first, stop - first)
-    graph.map(out, assignment.tile)
-    with graph.compute_set(sums.name) as step:
-        step.add(_codelet(assignment, terms.dtype), assignment.tile, terms=sections, out=out)
+def emit_stages(graph: Graph, name: str, stages: Sequence[Stage]) -> None:
+    """Emit one step, in which these stages run side by side."""
+    with graph.compute_set(name) as step:
+        for stage in stages:
+            assignment, term_count, depth = (
+                stage.assignment,
+                stage.terms.shape[0],
+                stage.sums.shape[0],
+            )
+            first = first_term(assignment.section, term_count, depth)
+            stop = first_term(assignment.section + 1, term_count, depth)
+            out = assignment.boxes(stage.sums, assignment.section)
+            sections = assignment.boxes(stage.terms, first, stop - first)
+            graph.map(out, assignment.tile)
+            codelet = _codelet(assignment, stage.terms.dtype)
+            step.add(codelet, assignment.tile, terms=sections, out=out)
 
 
 def _codelet(assignment: Assignment, dtype: np.dtype) -> Codelet:

@@ -4,10 +4,10 @@ import pytest
 import tileflow as tfl
 from support import assert_forms_agree, assert_run, choices, graph, special_halves
 from tileflow import kernels
-from tileflow.kernels.reduction import ring
+from tileflow.kernels.reduction import ring, rounds
 from tileflow.kernels.reduction.partials import sum_partials, summing_link_cycles
 
-METHODS = ["auto", "rounds", "direct", "ring"]
+METHODS = ["auto", "rounds", "direct", "pipelined", "ring"]
 # A chip of 16 tiles with these links is bound by them as one of 1,472 tiles is by the real ones.
 SLOW_LINKS = {"link_bandwidth": "160MB/s"}
 
@@ -93,6 +93,15 @@ def test_any_type_and_view_can_be_gathered(method, dtype):
     assert_run(g.plan().run(), y=np.stack([x.T[1:]] * 4))
 
 
+def test_a_long_gather_is_first_collected_on_each_chip(monkeypatch):
+    monkeypatch.setattr(rounds, "MOST_MESSAGES", 0)
+    g, x = graph(7, ipus=5), small(3001)
+    g.output("y", kernels.all_gather(g, g.input("x", x), method="direct"))
+    run = g.plan().run()
+    assert_run(run, y=np.stack([x] * 5))
+    assert (run["profile/link_cycles"] > 0).values.tolist() == [False, True]
+
+
 def test_mistakes():
     g = graph(3, ipus=4)
     x = g.input("x", small(4, 8))
@@ -147,7 +156,8 @@ def test_two_rings_each_sum_half_of_a_fragment(two_rings):
 
 def test_rounds_sum_in_pairs_and_the_direct_method_rounds_once():
     x = np.random.default_rng(1).normal(size=(4, 160)).astype("f2")
-    np.testing.assert_array_equal(scattered(x, "rounds")[0], (x[0] + x[1]) + (x[2] + x[3]))
+    for method in "rounds", "pipelined":
+        np.testing.assert_array_equal(scattered(x, method)[0], (x[0] + x[1]) + (x[2] + x[3]))
     np.testing.assert_array_equal(scattered(x, "direct")[0], x.sum(0, "f4").astype("f2"))
 
 
@@ -191,11 +201,12 @@ def test_a_ring_keeps_to_the_edge_of_the_ladder():
     np.testing.assert_array_equal(profile.link_bytes.sum("step") > 0, is_on_edge)
 
 
-@pytest.mark.parametrize("kernel", ["reduce_scatter"])
+@pytest.mark.parametrize("kernel", ["reduce_scatter", "all_gather"])
 @pytest.mark.parametrize("ipus", [2, 4, 6, 16])
 @pytest.mark.parametrize("size", [256, 2**16, 2**22])
 def test_the_default_is_the_fastest_method(kernel, ipus, size):
-    auto, *others = (planned(kernel, ipus, size, 64, each).total_cycles.item() for each in METHODS)
+    methods = [each for each in METHODS if each != "pipelined" or ipus <= 6]
+    auto, *others = (planned(kernel, ipus, size, 64, each).total_cycles.item() for each in methods)
     assert auto == min(others)
 
 
@@ -222,8 +233,8 @@ def least_bytes_through_a_link(ipus, nbytes):
     return nbytes * (ipus - 2) / ipus / 4
 
 
-@pytest.mark.parametrize("kernel", ["reduce_scatter"])
-@pytest.mark.parametrize("ipus", [2, 3, 6, 8, 12, 16, 32, 64])
+@pytest.mark.parametrize("kernel", ["reduce_scatter", "all_gather"])
+@pytest.mark.parametrize("ipus", [2, 3, 4, 6, 8, 12, 16, 32, 64])
 def test_the_links_are_near_their_lower_bound(kernel, ipus):
     """See `least_bytes_through_a_link` for the bound."""
     size = 3 * 2**22
@@ -248,6 +259,7 @@ HOLDERS = [
     [[0, 1, 2, 3, 4, 5, 6, 7]],
     [[0, 1], [2, 3], [4, 5], [6, 7]],
     [[0, 2, 4, 6], [1, 3, 5, 7]],
+    [[0, 1, 2, 3], [4, 5, 6, 7]],
     [[1, 4, 6]],
     [[0, 1], [2, 3], [0, 1]],  # a chip holds two boxes
 ]
