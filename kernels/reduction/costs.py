@@ -18,7 +18,7 @@ GROUP_BYTES = 16  # of terms, that a worker takes in its turn
 # advance the fragments' indices and test the loop's counter, and the branches on them. It is fitted
 # to one measurement, the 74,752 cycles of an all-reduce of 1K halves on 16 chips, in the message of
 # commit d3f278d8 of graphcore/poplibs.
-RING_CONTROL_CYCLES = 2000
+RING_CONTROL_CYCLES = 1883
 
 
 @dataclass(frozen=True)
