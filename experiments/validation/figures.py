@@ -49,7 +49,10 @@ FAMILIES = {
         "Dense products", "Best. Small ones come out slow, and large float32 ones fast."
     ),
     "sparse": Family("Sparse products", "Roughly. The program is tileflow's own, not PopSparse's."),
-    "copies": Family("Copies within a tile", "Well for long rows, and roughly for short runs"),
+    "copies": Family(
+        "Copies within a tile",
+        "Roughly. Runs of one vector come out slow, and plain transposing copies fast.",
+    ),
     "exchanges": Family(
         "Exchanges on a chip", "Well for the fixed cost. Short fragments are priced high."
     ),
