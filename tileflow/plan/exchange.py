@@ -118,7 +118,8 @@ def _no_load(target: Target) -> ExchangeLoad:
         each.name: np.zeros(target.total_tiles, np.int64) for each in fields(ExchangeLoad)
     }
     zeros["between_chips"] = np.zeros((target.ipus, target.ipus), np.int64)
-    return ExchangeLoad(**zeros | {"relay_rounds": 1, "messages": []})
+    zeros |= {"relay_rounds": 1, "messages": []}
+    return ExchangeLoad(**zeros)
 
 
 def _audiences(messages: Messages, target: Target) -> _Audiences:

@@ -53,8 +53,8 @@ class _Pieces(NamedTuple):
     shape: np.ndarray  # [pieces, rank]: in runs
     source_strides: np.ndarray  # [pieces, rank]
     destination_strides: np.ndarray
-    # The walk changes these as it goes: the index of each piece's next run, and its addresses.
-    index: np.ndarray  # [pieces, rank]
+    # The walk changes these as it goes: where each piece's next run is, and its addresses.
+    position: np.ndarray  # [pieces, rank]
     source: np.ndarray
     destination: np.ndarray
 
@@ -86,7 +86,7 @@ def _lattices(message: np.ndarray, read: Boxes, write: Boxes, itemsize: int) -> 
         shape=np.ascontiguousarray(shape),
         source_strides=np.ascontiguousarray(source_strides * itemsize),
         destination_strides=np.ascontiguousarray(destination_strides * itemsize),
-        index=np.zeros(shape.shape, np.int64),
+        position=np.zeros(shape.shape, np.int64),
         source=source,
         destination=write.offset[order] * itemsize,
     )
@@ -158,9 +158,9 @@ def _earliest(pieces: _Pieces, low: int, stop: int) -> int:
 def _advance(pieces: _Pieces, piece: int) -> None:
     """Move on to a piece's next run, as an odometer does."""
     for axis in range(pieces.shape.shape[1] - 1, -1, -1):
-        is_last = pieces.index[piece, axis] + 1 == pieces.shape[piece, axis]
-        move = -pieces.index[piece, axis] if is_last else 1
-        pieces.index[piece, axis] += move
+        is_last = pieces.position[piece, axis] + 1 == pieces.shape[piece, axis]
+        move = -pieces.position[piece, axis] if is_last else 1
+        pieces.position[piece, axis] += move
         pieces.source[piece] += move * pieces.source_strides[piece, axis]
         pieces.destination[piece] += move * pieces.destination_strides[piece, axis]
         if not is_last:
