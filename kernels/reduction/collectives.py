@@ -10,6 +10,7 @@ Each takes a `method`:
 - `auto` is the fastest of those.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -113,7 +114,7 @@ class ReduceScatter(Operation):
         groups = Groups.of_all_chips(graph, x[0].size, self.grain)
         between_steps = np.result_type(x.dtype, self.dtype)
         times = summing_times(graph.target, groups.chips, groups.sizes, between_steps)
-        return [Variant(replace(self, method=method)) for method in _contenders(graph, times)]
+        return _variants(self, graph, times)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
         rows = as_rows(x)
@@ -140,7 +141,7 @@ class AllGather(Operation):
         if self.method != "auto":
             return [Variant(self)]
         times = gathering_times(graph.target, x.size, x.dtype)
-        return [Variant(replace(self, method=method)) for method in _contenders(graph, times)]
+        return _variants(self, graph, times)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
         rows, groups = as_rows(x[None]), Groups.of_all_chips(graph, x.size, self.grain)
@@ -150,10 +151,19 @@ class AllGather(Operation):
         return gather_among_chips(graph, rows[0], groups, self.method).reshape(self.chips, *x.shape)
 
 
-def _contenders(graph: Graph, times: dict[Method, Time]) -> list[Method]:
-    """The methods that are worth planning in full, to compare them by their real cycles."""
-    best = fastest(times)
-    if graph.target.total_tiles > MOST_TILES_TO_COMPARE:
-        return [best]
-    most_cycles = CLOSE_CALL * times[best].cycles
-    return [method for method, time in times.items() if time.cycles <= most_cycles]
+def _variants(
+    operation: ReduceScatter | AllGather, graph: Graph, times: dict[Method, Time]
+) -> list[Variant]:
+    """The methods that are worth planning in full, to compare them by their real cycles.
+
+    Rounds spread their buffers most evenly. So they are always offered, if only with a bound that
+    keeps them from being planned unless the others overfill a tile.
+    """
+    methods = [fastest(times)]
+    if graph.target.total_tiles <= MOST_TILES_TO_COMPARE:
+        most_cycles = CLOSE_CALL * times[methods[0]].cycles
+        methods = [method for method, time in times.items() if time.cycles <= most_cycles]
+    variants = [Variant(replace(operation, method=method)) for method in methods]
+    if "rounds" not in methods:
+        variants.append(Variant(replace(operation, method="rounds"), least_cycles=math.inf))
+    return variants

@@ -210,6 +210,15 @@ def test_the_default_is_the_fastest_method(kernel, ipus, size):
     assert auto == min(others)
 
 
+def test_the_default_falls_back_to_rounds_if_the_fastest_does_not_fit(monkeypatch):
+    """A tile holds 256 KiB of the result. Rounds add half as much, and a collected copy 256 KiB."""
+    monkeypatch.setattr(rounds, "MOST_MESSAGES", 0)
+    for tile_memory, method in ("624KiB", "direct"), ("480KiB", "rounds"):
+        g = graph(32, ipus=16, tile_memory=tile_memory)
+        g.output("y", kernels.all_gather(g, unseen(g, 2**22)))
+        assert choices(g.plan().run(values=False), "all-gather") == {"method": method}
+
+
 def test_the_summary_names_the_method():
     g = graph(16, ipus=16, tile_memory="1GiB", **SLOW_LINKS)
     g.output("y", kernels.all_reduce(g, unseen(g, 16, 2**22)))
