@@ -30,30 +30,26 @@ class Arrangement:
     @staticmethod
     def of_blocks(blocks: Blocks, order: Order) -> "Arrangement":
         """New blocks, each of which is aligned and packed."""
-        lines = (blocks.size[:, None] / blocks.shape).sum(axis=0)
+        extents = np.array([_mean(lengths, blocks) for lengths in blocks.shape.T])
         address, strides = np.zeros(len(blocks), np.int64), _packed_strides(blocks.shape, order)
-        return Arrangement(blocks, order, address, strides, blocks.size.sum() / lines)
+        return Arrangement(blocks, order, address, strides, extents)
 
     @staticmethod
     def of_tensor(tensor: Tensor) -> "Arrangement":
-        """Where a tensor lives. A block's strides are those that lead on from its first element."""
-        blocks, rank = merged(Blocks(*tensor.homes())), tensor.ndim
-        is_long = blocks.shape > 1
-        steps = [*(is_long * unit for unit in np.eye(rank, dtype=np.int64)), blocks.shape - 1]
-        probes = np.concatenate([blocks.start, *(blocks.start + step for step in steps)])
-        first, *neighbours, last = tensor.addresses(probes).reshape(rank + 2, -1)
-        strides = np.transpose(neighbours - first)
+        """Where a tensor lives. Its order is judged from some of its tiles."""
+        homes = Blocks(*tensor.homes())
+        tiles = np.random.RandomState(0).permutation(np.unique(homes.owner))
+        some = homes[np.isin(homes.owner, tiles[:SAMPLED_TILES])]
+        lines = [merged(some, _with_innermost(axis, tensor.ndim)) for axis in range(tensor.ndim)]
+        order = _commonest_order(lines[-1], _probe(tensor, lines[-1]).strides)
 
-        order = _commonest_order(blocks, strides)
-        has_packed_strides = (strides == is_long * _packed_strides(blocks.shape, order)).all()
-        is_packed = bool(has_packed_strides and (last - first + 1 == blocks.size).all())
-        extents = _mean_extents(blocks)
-        # A block may be stored as narrow panels, one after another. The next stride shows that.
-        panel_width = np.abs(strides[:, order[:-1]]).astype(float)
-        panel_width = np.where(panel_width > 0, panel_width, np.inf).min(axis=1)
-        mean_width = 1 / max(np.average(1 / panel_width, weights=blocks.size), 1 / tensor.size)
-        extents[order[-1]] = min(extents[order[-1]], mean_width)
-        return Arrangement(blocks, order, first, strides, extents, is_packed)
+        blocks = merged(homes, order)
+        found = _probe(tensor, blocks)
+        packed_strides = _packed_strides(blocks.shape, order) * (blocks.shape > 1)
+        is_packed = (found.strides == packed_strides).all() and (found.span == blocks.size).all()
+        extents = np.array([_mean(each.shape[:, axis], each) for axis, each in enumerate(lines)])
+        extents[order[-1]] = min(extents[order[-1]], _panel_width(blocks, found.strides, order))
+        return Arrangement(blocks, order, found.address, found.strides, extents, bool(is_packed))
 
     @cached_property
     def size(self) -> int:
@@ -63,6 +59,11 @@ class Arrangement:
     def fullest(self) -> int:
         """The most elements that a tile holds."""
         return self.blocks.fullest(self.blocks.size)
+
+    def order_by_share(self) -> Order:
+        """The axes, from the one of which a tile holds the least share to that with the most."""
+        shares = self.extents / (self.blocks.start + self.blocks.shape).max(axis=0)
+        return tuple(sorted(self.order, key=lambda axis: round(shares[axis], 1)))
 
     @cached_property
     def mean_run(self) -> float:
@@ -74,7 +75,7 @@ class Arrangement:
                 (self.strides[:, axis] > 0) & (self.strides[:, axis] <= run)
             )
             run *= np.where(goes_on, extent, 1)
-        return float(self.size / (self.blocks.size / run).sum())
+        return _mean(run, self.blocks)
 
     @cached_property
     def sample(self) -> tuple[np.ndarray, np.ndarray]:
@@ -87,6 +88,23 @@ class Arrangement:
         block = holds.argmax(axis=1)
         within = ((points - start[block]) * self.strides[block]).sum(axis=1)
         return self.address[block] + within, self.strides[block]
+
+
+@dataclass(frozen=True)
+class _Probed:
+    """What the addresses of a few elements of each block show."""
+
+    address: np.ndarray  # [blocks]: of its first element
+    strides: np.ndarray  # [blocks, rank]: from there to its neighbours, or 0 where it has none
+    span: np.ndarray  # [blocks]: the addresses from there to its last element
+
+
+def _probe(tensor: Tensor, blocks: Blocks) -> _Probed:
+    steps = [(blocks.shape > 1) * unit for unit in np.eye(tensor.ndim, dtype=np.int64)]
+    probes = blocks.start + np.array([np.zeros_like(blocks.shape), *steps, blocks.shape - 1])
+    addresses = tensor.addresses(np.concatenate(probes)).reshape(len(probes), -1)
+    first, neighbours, last = addresses[0], addresses[1:-1], addresses[-1]
+    return _Probed(first, (neighbours - first).T, last - first + 1)
 
 
 def _packed_strides(shape: np.ndarray, order: Order) -> np.ndarray:
@@ -107,17 +125,19 @@ def _commonest_order(blocks: Blocks, strides: np.ndarray) -> Order:
     return tuple(np.argsort(-axes_inside, kind="stable").tolist())
 
 
-def _mean_extents(blocks: Blocks) -> np.ndarray:
-    """Along each axis, the mean length of the lines that some of the tiles hold."""
-    tiles = np.random.RandomState(0).permutation(np.unique(blocks.owner))
-    some = blocks[np.isin(blocks.owner, tiles[:SAMPLED_TILES])]
-    rank = blocks.shape.shape[1]
-    extents = np.empty(rank)
-    for axis in range(rank):
-        order = [*(other for other in range(rank) if other != axis), axis]
-        lines = merged(Blocks(some.owner, some.start[:, order], some.shape[:, order]))
-        extents[axis] = lines.size.sum() / (lines.size / lines.shape[:, -1]).sum()
-    return extents
+def _with_innermost(axis: int, rank: int) -> Order:
+    return *(other for other in range(rank) if other != axis), axis
+
+
+def _mean(lengths: np.ndarray, blocks: Blocks) -> float:
+    """The mean length of the lines in some blocks, given that of each block's own."""
+    return float(blocks.size.sum() / (blocks.size / lengths).sum())
+
+
+def _panel_width(blocks: Blocks, strides: np.ndarray, order: Order) -> float:
+    """A block may be stored as narrow panels, one after another, which its outer strides show."""
+    outer = np.abs(strides[:, order[:-1]])
+    return _mean(np.where(outer > 0, outer, blocks.size.sum()).min(axis=1), blocks)
 
 
 def _scattered_points(sizes: np.ndarray) -> np.ndarray:

@@ -66,31 +66,22 @@ def shared_sizes(a: Blocks, b: Blocks, owners: int) -> np.ndarray:
     return total(a.owner, np.maximum(common, 0).prod(axis=1), owners)
 
 
-def merged(blocks: Blocks) -> Blocks:
+def merged(blocks: Blocks, order: Order) -> Blocks:
     """What each owner has, in few boxes, which do not depend on the boxes that described it.
 
-    The boxes are first cut into slabs that line up along all but the last axis. They are then
-    joined wherever they meet face to face, along the last axis first.
+    The boxes are first cut into slabs that line up along all but the innermost axis of an order.
+    They are then joined wherever they meet face to face, from the innermost axis outwards.
     """
-    rank = blocks.start.shape[1]
-    for axis in range(rank - 1):
-        blocks = _cut_into_slabs(blocks, axis)
-    for axis in reversed(range(rank)):
+    for place, axis in enumerate(order[:-1]):
+        blocks = _cut_into_slabs(blocks, axis, outer=order[:place])
+    for axis in reversed(order):
         blocks = _joined_along(blocks, axis)
     return blocks
 
 
-def by_chip(blocks: Blocks, tiles: int, order: Order) -> Blocks:
-    """Each chip's *territory*: all that its tiles hold, in few boxes."""
-    blocks = replace(blocks, owner=blocks.owner // tiles)
-    for axis in reversed(order):  # or else every tile's ragged ends would cut all the other boxes
-        blocks = _joined_along(blocks, axis)
-    return merged(blocks)
-
-
-def _cut_into_slabs(blocks: Blocks, axis: int) -> Blocks:
-    """Cut along an axis wherever a box ends that has the same owner and the same earlier slab."""
-    _, slab = distinct(blocks.owner, *blocks.start[:, :axis].T)
+def _cut_into_slabs(blocks: Blocks, axis: int, outer: Order) -> Blocks:
+    """Cut along an axis wherever a box ends that has the same owner and the same outer slab."""
+    _, slab = distinct(blocks.owner, *blocks.start.T[list(outer)])
     start, stop = blocks.bounds(axis)
     span = stop.max() + 1
     edges, place = np.unique([slab * span + start, slab * span + stop], return_inverse=True)
@@ -113,7 +104,7 @@ def _joined_along(blocks: Blocks, axis: int) -> Blocks:
 
 
 def spread(territory: Blocks, tiles: int, orders: Sequence[Order], grain: int) -> Blocks:
-    """Cut what each chip has into about a block for each of its tiles.
+    """Cut each chip's *territory*, the boxes that it holds, into about a block for each tile.
 
     The blocks have equally long runs in each of the orders. Along the innermost axes they begin
     and end at multiples of `grain`, and ragged edges become thin blocks of their own.

@@ -19,11 +19,12 @@ from tileflow.kernels.rearrangement.routes import Router, Stop
 
 PLAIN = 0
 SMALL_BYTES = 1024  # a copy of no more than this is always plain
-LONG_RUN_BYTES = 32  # and so is one whose runs are this long on average, unless it has too many
+LONG_RUN_BYTES = 7  # and so is one whose runs nearly all fill a vector, unless it has too many
 # Planning takes some 400 bytes of the host's memory for each piece. A route with more pieces than
-# this is taken only if all have, or if the program fits in no other way.
-MOST_PIECES = 2**20
+# this, and several times as many as another, is taken only if the program fits in no other way.
+MOST_PIECES, MOST_PIECES_RATIO = 2**20, 3
 MARGIN = 1.1  # by which a route must beat the plain copy, since the estimates are rough
+CODE_CYCLES = 0.1  # that a byte of a route's code counts for, since it stays in memory for good
 
 
 def candidates(graph: Graph, source: Tensor, destination: Tensor) -> Candidates | None:
@@ -36,15 +37,17 @@ def candidates(graph: Graph, source: Tensor, destination: Tensor) -> Candidates 
     router = sides.router(graph)
     estimator = Estimator(router, sides.copies_on_a_tile(router.destination))
     costs = [estimator.cost(route) for route in router.routes()]
-    number = np.arange(len(costs))
+    plain, *others = costs
+    ranked = [plain.cycles, *(MARGIN * x.cycles + CODE_CYCLES * x.held_bytes for x in others)]
+    pieces = np.array([each.pieces for each in costs])
     return Candidates(
-        options={"route": number},
+        options={"route": np.arange(len(costs))},
         main=Estimate(
-            compute_cycles=np.where(number == PLAIN, 1, MARGIN) * [each.cycles for each in costs],
+            compute_cycles=np.array(ranked),
             temporary_bytes=np.array([each.temporary_bytes for each in costs]),
         ),
         held_bytes=np.array([each.held_bytes for each in costs]),
-        within_limits=np.array([each.pieces <= MOST_PIECES for each in costs]),
+        within_limits=pieces <= max(MOST_PIECES, MOST_PIECES_RATIO * pieces.min()),
     )
 
 
@@ -100,8 +103,8 @@ def _is_surely_plain(source: Tensor, destination: Tensor) -> bool:
 
     Runs end where either mapping leaves row-major order, and where the views permute the axes.
     """
-    nbytes = source.size * source.dtype.itemsize
-    if nbytes <= SMALL_BYTES or not destination.size:
+    itemsize = source.dtype.itemsize
+    if source.size * itemsize <= SMALL_BYTES or not destination.size:
         return True
     first_copy = destination[0] if destination.ndim > source.ndim else destination
     if source.lies_like(first_copy):
@@ -110,7 +113,7 @@ def _is_surely_plain(source: Tensor, destination: Tensor) -> bool:
     if (axes := _axes_by_stride(source)) != _axes_by_stride(first_copy):
         lengths.append(min(_contiguous_length(side, axes) for side in (source, first_copy)))
     runs = sum(source.size / length for length in lengths)
-    return runs <= min(MOST_PIECES, nbytes / LONG_RUN_BYTES)
+    return min(lengths) * itemsize >= LONG_RUN_BYTES and runs <= MOST_PIECES
 
 
 def _axes_by_stride(tensor: Tensor) -> list[int]:

@@ -12,7 +12,7 @@ just once, as in the plain copy, which is the route with no stops.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 
@@ -21,7 +21,7 @@ import numpy as np
 from tileflow import Target
 from tileflow.kernels.rearrangement import costs
 from tileflow.kernels.rearrangement.arrangements import Arrangement
-from tileflow.kernels.rearrangement.blocks import Blocks, Order, by_chip, spread
+from tileflow.kernels.rearrangement.blocks import Blocks, Order, merged, spread
 
 NARROW_GRAINS = 4  # blocks that are narrower than this gain from a turn that lengthens their runs
 
@@ -99,7 +99,8 @@ class Router:
     source: Arrangement
     destination: Arrangement
     is_broadcast: bool  # `destination` is then just the first of the copies
-    _middles: dict[tuple[Turn, Order, Order], list[Stop]] = field(default_factory=dict)
+    _spreads: dict[tuple[Order, Order], list[Blocks]] = field(default_factory=dict)
+    _middles: dict[tuple[Blocks, Turn], Stop] = field(default_factory=dict)
 
     def routes(self) -> Iterator[Route]:
         """The plain copy comes first."""
@@ -136,20 +137,23 @@ class Router:
         """New blocks, between a stop that leaves in one order and one that takes another."""
         if leaving[-1] == arriving[-1]:
             turns = [Turn.keeping(leaving), Turn.keeping(arriving)]
+            # Blocks that are long in the directions of both sides meet the fewest of their tiles.
+            long_in = self.source.order_by_share(), self.destination.order_by_share()
         else:
             turns = [Turn.from_order(leaving, arriving[-1]), Turn.to_order(arriving, leaving[-1])]
-        grain = costs.grain(self.itemsize)
-        for turn in dict.fromkeys(turns):
-            if (key := (turn, leaving, arriving)) not in self._middles:
-                self._middles[key] = [
-                    Stop("in blocks", spread(each, self.target.tiles, key[1:], grain), turn)
-                    for each in self._territories
-                ]
-            yield from self._middles[key]
+            long_in = leaving, arriving
+        if long_in not in self._spreads:
+            tiles, grain = self.target.tiles, costs.grain(self.itemsize)
+            self._spreads[long_in] = [spread(x, tiles, long_in, grain) for x in self._territories]
+        for turn, blocks in product(dict.fromkeys(turns), self._spreads[long_in]):
+            yield self._middles.setdefault((blocks, turn), Stop("in blocks", blocks, turn))
 
     @cached_property
     def _territories(self) -> list[Blocks]:
         """What each chip holds of the source, and of the destination, if that is another choice."""
         is_one_choice = self.is_broadcast or self.target.ipus == 1
         sides = [self.source] if is_one_choice else [self.source, self.destination]
-        return [by_chip(side.blocks, self.target.tiles, side.order) for side in sides]
+        return [
+            merged(replace(side.blocks, owner=side.blocks.owner // self.target.tiles), side.order)
+            for side in sides
+        ]

@@ -140,8 +140,8 @@ def test_two_descriptions_of_an_l_shape_merge_alike():
     elements = np.array([(row, col) for row in range(4) for col in range(8) if row < 2 or col < 4])
     one_by_one = Blocks(np.zeros(len(elements), int), elements, np.ones_like(elements))
     for blocks in side_by_side, one_by_one:
-        boxes = sorted(np.hstack([merged(blocks).start, merged(blocks).shape]).tolist())
-        assert boxes == [[0, 0, 2, 8], [2, 0, 2, 4]]
+        rows = merged(blocks, (0, 1))
+        assert sorted(np.hstack([rows.start, rows.shape]).tolist()) == [[0, 0, 2, 8], [2, 0, 2, 4]]
 
 
 @pytest.mark.parametrize("tiles", [1, 4, 16])
