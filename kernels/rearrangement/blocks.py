@@ -53,6 +53,19 @@ class Blocks:
         starts[:, axis], shapes[:, axis] = start, stop - start
         return replace(self, start=starts, shape=shapes)
 
+    def strips(self, axis: int, grain: int, number: int, count: int) -> "Blocks":
+        """One of so many strips of each block, in whole grains along an axis.
+
+        The blocks begin with different strips, so that each number meets all of a mapping's tiles.
+        """
+        start, stop = self.bounds(axis)
+        grains = ceil_div(stop - start, grain)
+        _, line = distinct(*np.delete(self.start, axis, axis=1).T)
+        strip = (number + line) % count
+        first, last = (start + grains * edge // count * grain for edge in (strip, strip + 1))
+        strips = self.with_range(axis, np.minimum(first, stop), np.minimum(last, stop))
+        return strips[strips.size > 0]
+
     def bounds(self, axis: int) -> tuple[np.ndarray, np.ndarray]:
         return self.start[:, axis], self.start[:, axis] + self.shape[:, axis]
 

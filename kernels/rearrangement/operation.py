@@ -4,51 +4,63 @@
 those, and `PLAIN` is the plain copy.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from tileflow import Candidates, Choice, Estimate, Graph, Tensor
-from tileflow.columns import ceil_div, total
+from tileflow import Candidates, Choice, Estimate, Graph, Slicing, Tensor
 from tileflow.kernels.rearrangement.arithmetic import TRANSPOSE, TRANSPOSE_A_COPY
-from tileflow.kernels.rearrangement.arrangements import Arrangement
+from tileflow.kernels.rearrangement.costs import STATE_BYTES, grain
 from tileflow.kernels.rearrangement.estimates import Estimator
-from tileflow.kernels.rearrangement.routes import Router, Stop
+from tileflow.kernels.rearrangement.routes import Route, Stop
+from tileflow.kernels.rearrangement.sides import MOST_PIECES, Sides, is_surely_plain
 
 PLAIN = 0
-SMALL_BYTES = 1024  # a copy of no more than this is always plain
-LONG_RUN_BYTES = 7  # and so is one whose runs nearly all fill a vector, unless it has too many
-# Planning takes some 400 bytes of the host's memory for each piece. A route with more pieces than
-# this, and several times as many as another, is taken only if the program fits in no other way.
-MOST_PIECES, MOST_PIECES_RATIO = 2**20, 3
+# A route with more than `MOST_PIECES`, and so many times the pieces of another, is a last resort.
+MOST_PIECES_RATIO = 3
+MOST_SLICES = 8  # since each has about as many pieces to plan as the whole
 MARGIN = 1.1  # by which a route must beat the plain copy, since the estimates are rough
 CODE_CYCLES = 0.1  # that a byte of a route's code counts for, since it stays in memory for good
 
 
 def candidates(graph: Graph, source: Tensor, destination: Tensor) -> Candidates | None:
     """The routes of a copy, or None if the plain one is surely the best."""
-    if _is_surely_plain(source, destination):
+    if is_surely_plain(source, destination):
         return None
-    sides = _Sides.of(source, destination)
+    sides = Sides.of(source, destination)
     if sides.source.ndim < 2:
         return None
     router = sides.router(graph)
+    routes = list(router.routes())
     estimator = Estimator(router, sides.copies_on_a_tile(router.destination))
-    costs = [estimator.cost(route) for route in router.routes()]
-    plain, *others = costs
+    plain, *others = costs = [estimator.cost(route) for route in routes]
     ranked = [plain.cycles, *(MARGIN * x.cycles + CODE_CYCLES * x.held_bytes for x in others)]
     pieces = np.array([each.pieces for each in costs])
+    most_slices = np.array([_most_slices(route, sides) for route in routes])
     return Candidates(
-        options={"route": np.arange(len(costs))},
-        main=Estimate(
-            compute_cycles=np.array(ranked),
-            temporary_bytes=np.array([each.temporary_bytes for each in costs]),
-        ),
+        options={"route": np.arange(len(routes))},
+        main=Estimate(compute_cycles=np.array(ranked)),
         held_bytes=np.array([each.held_bytes for each in costs]),
+        slicing=Slicing(
+            grains=most_slices,
+            bytes_per_grain=np.ceil([each.temporary_bytes for each in costs] / most_slices),
+            state_bytes=STATE_BYTES,
+            cycles_per_slice=2 * (graph.target.sync_cycles + graph.target.exchange_cycles),
+        ),
         within_limits=pieces <= max(MOST_PIECES, MOST_PIECES_RATIO * pieces.min()),
     )
+
+
+def _most_slices(route: Route, sides: Sides) -> int:
+    """A route can run in slices if it only turns new blocks, from one variable into another."""
+    if len(route) != 1 or sides.is_broadcast or sides.source.variable is sides.destination.variable:
+        return 1
+    (stop,) = route
+    if stop.source or stop.destination or not stop.turns:
+        return 1
+    grains = stop.blocks.shape[:, stop.longest_axis].max() // grain(sides.source.dtype.itemsize)
+    return int(np.clip(grains, 1, MOST_SLICES))
 
 
 def lies_across(graph: Graph, operand: Tensor, home: Tensor) -> bool:
@@ -62,8 +74,11 @@ def emit(graph: Graph, choice: Choice, source: Tensor, destination: Tensor, name
     if choice["route"] == PLAIN:
         graph.copy(source, destination, name, method="plain")
         return
-    sides = _Sides.of(source, destination)
+    sides = Sides.of(source, destination)
     (route,) = islice(sides.router(graph).routes(), choice["route"], choice["route"] + 1)
+    if choice.slices > 1:
+        _turn_in_slices(graph, choice, route[0], sides, name)
+        return
     here = sides.source
     for stop in route:
         there = sides.destination if stop.destination else _tensor_at(graph, stop, sides)
@@ -73,11 +88,19 @@ def emit(graph: Graph, choice: Choice, source: Tensor, destination: Tensor, name
         graph.copy(here, sides.destination, name, method="plain")
 
 
+def _turn_in_slices(graph: Graph, choice: Choice, stop: Stop, sides: Sides, name: str) -> None:
+    """Each slice fetches a strip of every block, turns it, and writes it to the destination."""
+    axis, width = stop.longest_axis, grain(sides.source.dtype.itemsize)
+    for part in choice.split(f"{name} ({_in_words(stop)})", grains=choice.slices):
+        strips = stop.blocks.strips(axis, width, int(part.start), choice.slices)
+        _reach(graph, replace(stop, blocks=strips), sides.source, sides.destination, part.name)
+
+
 def _in_words(stop: Stop) -> str:
     return f"{'transpose' if stop.turns else 'gather'} {stop.place}"
 
 
-def _tensor_at(graph: Graph, stop: Stop, sides: "_Sides") -> Tensor:
+def _tensor_at(graph: Graph, stop: Stop, sides: Sides) -> Tensor:
     """A tensor for the blocks as they leave a stop."""
     source = sides.source
     tensor = graph.tensor(f"{sides.destination.name} on its way", source.shape, source.dtype)
@@ -96,84 +119,3 @@ def _reach(graph: Graph, stop: Stop, here: Tensor, there: Tensor, name: str) -> 
     codelet = TRANSPOSE_A_COPY if here.variable is there.variable else TRANSPOSE
     with graph.compute_set(name) as step:
         step.add(codelet, blocks.owner, x=x, out=out, rows=rows, columns=columns)
-
-
-def _is_surely_plain(source: Tensor, destination: Tensor) -> bool:
-    """A test that costs almost nothing, and that most copies pass.
-
-    Runs end where either mapping leaves row-major order, and where the views permute the axes.
-    """
-    itemsize = source.dtype.itemsize
-    if source.size * itemsize <= SMALL_BYTES or not destination.size:
-        return True
-    first_copy = destination[0] if destination.ndim > source.ndim else destination
-    if source.lies_like(first_copy):
-        return True
-    lengths = [source.mean_run(), first_copy.mean_run()]
-    if (axes := _axes_by_stride(source)) != _axes_by_stride(first_copy):
-        lengths.append(min(_contiguous_length(side, axes) for side in (source, first_copy)))
-    runs = sum(source.size / length for length in lengths)
-    return min(lengths) * itemsize >= LONG_RUN_BYTES and runs <= MOST_PIECES
-
-
-def _axes_by_stride(tensor: Tensor) -> list[int]:
-    """Those that have more than one index, from the outermost in the variable."""
-    axes = (axis for axis, size in enumerate(tensor.shape) if size > 1)
-    return sorted(axes, key=lambda axis: -abs(tensor.strides[axis]))
-
-
-def _contiguous_length(tensor: Tensor, axes: Sequence[int]) -> int:
-    """How many elements follow one another in the variable, if the axes are walked in an order."""
-    length = 1
-    for axis in reversed(axes):
-        if tensor.shape[axis] > 1 and tensor.strides[axis] != length:
-            break
-        length *= tensor.shape[axis]
-    return length
-
-
-@dataclass(frozen=True)
-class _Sides:
-    """The two sides of a copy, in a shape that shows how they lie, and with no axes of size 1."""
-
-    source: Tensor
-    destination: Tensor  # with an axis more, in front, if the source is broadcast
-
-    @staticmethod
-    def of(source: Tensor, destination: Tensor) -> "_Sides":
-        copies = destination.shape[: destination.ndim - source.ndim]
-        if copies == (1,):
-            destination, copies = destination[0], ()
-        first_copy = destination[0] if copies else destination
-        shape = [size for size in _telling_shape(source, first_copy) if size > 1]
-        return _Sides(source.reshape(shape), destination.reshape(*copies, *shape))
-
-    @property
-    def is_broadcast(self) -> bool:
-        return self.destination.ndim > self.source.ndim
-
-    def router(self, graph: Graph) -> Router:
-        first_copy = self.destination[0] if self.is_broadcast else self.destination
-        source, destination = map(Arrangement.of_tensor, (self.source, first_copy))
-        itemsize = self.source.dtype.itemsize
-        return Router(graph.target, itemsize, source, destination, self.is_broadcast)
-
-    def copies_on_a_tile(self, first_copy: Arrangement) -> int:
-        """How many times as much the fullest tile holds of all the copies as of the first."""
-        if not self.is_broadcast:
-            return 1
-        tile, _, shape = self.destination.homes()
-        fullest = total(tile, shape.prod(axis=1), tile.max() + 1).max()
-        return int(ceil_div(fullest, first_copy.fullest))
-
-
-def _telling_shape(source: Tensor, destination: Tensor) -> tuple[int, ...]:
-    """A reshape can hide the axes of a mapping, so take the variable's shape where it is a view.
-
-    Of the two variables, the one that lies in shorter runs has more to hide.
-    """
-    if all(_contiguous_length(x, range(x.ndim)) == x.size for x in (source, destination)):
-        side = min(source, destination, key=Tensor.mean_run)
-        if side.size == side.variable.size and len(side.variable.shape) >= side.ndim:
-            return side.variable.shape
-    return source.shape

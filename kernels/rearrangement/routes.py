@@ -78,6 +78,10 @@ class Stop:
     def turns(self) -> bool:
         return bool(self.turn.rows)
 
+    @property
+    def longest_axis(self) -> int:
+        return int(self.blocks.shape.max(axis=0).argmax())
+
     @cached_property
     def arriving(self) -> Arrangement:
         return self.source or Arrangement.of_blocks(self.blocks, self.turn.before)

@@ -1,5 +1,7 @@
 """Copies that are planned as exchanges of blocks and transposes."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -158,6 +160,26 @@ def test_the_sides_may_overlap(tiles, part):
     assert_run(g.plan().run("sync"), x=expected)
 
 
+def test_reversed_and_strided_views():
+    g, values = graph(16), random_bits((128, 256))
+    y = g.tensor("y", (128, 128))
+    g.copy(g.input("x", values)[::-1, :128].T, y[::-1])
+    g.copy(y.T, (z := g.input("z", values))[:, ::2])
+    g.output("z", z)
+    expected = values.copy()
+    expected[:, ::2] = values[::-1, :128].T[::-1].T
+    assert "transpose" in steps(g.plan())[0]
+    assert_run(g.plan().run("sync"), z=expected)
+
+
+def test_replicas_each_rearrange_their_own_part():
+    g = tfl.Graph(tfl.target(tiles=16, ipus=2), parallel="data")
+    values = random_bits((2, 96, 128))
+    plan = permuting(g, values, (0, 2, 1))
+    assert "transpose" in steps(plan)[0] and not plan.profile.link_bytes.any()
+    assert_run(plan.run("sync"), y=values.transpose(0, 2, 1))
+
+
 def test_a_broadcast_source_is_transposed_once():
     g, values = graph(16), random_bits((96, 128))
     copies = g.tensor("copies", (3, 128, 96))
@@ -177,48 +199,68 @@ def test_the_links_carry_what_they_do_in_a_plain_copy(ipus, shape):
     assert_run(plan.run("sync"), y=values.T)
 
 
+@dataclass(frozen=True)
 class Transposed(tfl.Operation):
     """It maps its result only after it has copied to it."""
+
+    method: str = "auto"
 
     def result(self, x):
         return tfl.Result("transposed", x.shape[::-1], x.dtype)
 
     def emit(self, graph, choice, x):
         out = graph.tensor("transposed", x.shape[::-1], x.dtype)
-        graph.copy(x.T, out, "inner")
+        graph.copy(x.T, out, "inner", method=self.method)
         graph.map_blocked(out, (graph.target.tiles, 1))
         return out
 
 
-def copied(g, x):
-    g.copy(x.T, y := g.tensor("y", x.shape))
+def copied(g, x, method):
+    g.map_blocked(y := g.tensor("y", x.shape, x.dtype), (g.target.tiles, 1))
+    g.copy(x.T, y, method=method)
     return y
 
 
-def settled_early(g, x):
-    y = g.apply(Transposed(), x)
+def copied_in_an_operation(g, x, method):
+    return g.apply(Transposed(method), x)
+
+
+def settled_early(g, x, method):
+    y = copied_in_an_operation(g, x, method)
     y.homes()
     return y
 
 
-WAYS = [copied, lambda g, x: g.apply(Transposed(), x), settled_early]
+def crowded(transposed, values, tile_memory, method="auto", tiles=64):
+    """Other tensors are live too, so the copy cannot tell by itself how much room it has."""
+    g = graph(tiles, tile_memory=tile_memory)
+    g.map_linear(x := g.input("x", values, resident=True))
+    g.input("ballast", np.zeros(2**20, "f2"), resident=True)
+    g.output("y", transposed(g, x, method))
+    return g.plan()
 
 
-@pytest.mark.parametrize("transposed", WAYS)
+def peak(plan):
+    return plan.profile.tile_bytes.max().item()
+
+
+@pytest.mark.parametrize("transposed", [copied, copied_in_an_operation, settled_early])
 def test_the_plain_copy_is_taken_where_only_that_fits(transposed):
-    def plan(tile_memory):
-        g = graph(64, tile_memory=tile_memory)
-        x = g.input("x", values, resident=True)
-        g.input("ballast", np.zeros(2**20, "f2"), resident=True)
-        g.output("y", transposed(g, x))
-        return g.plan()
+    values = random_bits((32, 32), "float32")
+    roomy, plain = (crowded(transposed, values, "8MiB", method, 8) for method in ("auto", "plain"))
+    assert "(transpose" in steps(roomy)[0] and peak(roomy) > peak(plain)
+    tight = crowded(transposed, values, peak(plain), tiles=8)
+    assert steps(tight) == steps(plain)
+    assert_run(tight.run("sync"), y=values.T)
 
-    values = random_bits((512, 512), "float32").view("f2")[:, :512]
-    roomy = plan("624KiB")
-    assert any("transpose " in name for name in steps(roomy))
-    peak = roomy.profile.tile_bytes.max().item()
-    tight = plan(peak - 1)
-    assert tight.fits
+
+@pytest.mark.parametrize("shape", [(512, 512), (510, 510)])
+def test_a_rearrangement_runs_in_slices_where_memory_is_short(shape):
+    values = random_bits(shape)
+    roomy = crowded(copied, values, "624KiB")
+    tight = crowded(copied, values, peak(roomy) - 2000)
+    assert "slice 1" in " ".join(steps(tight))
+    assert cycles(tight) < cycles(crowded(copied, values, "624KiB", "plain")) / 4
     assert_run(tight.run("sync"), y=values.T)
 
 
