@@ -112,9 +112,12 @@ def _packing_and_unpacking(
 ) -> tuple[float, float]:
     """The cycles a byte of the sender's copy before the exchange, and of the receiver's after."""
     packing = copying.cycles_per_byte * sender.has_short_runs
-    if receiver.has_short_runs:  # its unpacking can shift the bytes too
+    # Unpacking can shift the bytes too. But unless the runs are very short, some messages will
+    # have long ones, and their senders must do it.
+    if not (receiver.has_short_runs and receiver.run_bytes <= WORD_BYTES):
+        packing = packing or copying.shifting_cycles_per_byte
+    if receiver.has_short_runs:
         return packing, copying.cycles_per_byte
-    packing = packing or copying.shifting_cycles_per_byte
     if itemsize == WORD_BYTES or not copying.shifted:
         return packing, 0
     ragged_bytes = WORD_BYTES - itemsize  # that it patches in at an arrival's two ends, on average
