@@ -29,7 +29,7 @@ def candidates(graph: Graph, source: Tensor, destination: Tensor) -> Candidates 
     if is_surely_plain(source, destination):
         return None
     sides = Sides.of(source, destination)
-    if sides.source.ndim < 2:
+    if not sides.can_be_blocked:
         return None
     router = sides.router(graph)
     routes = list(router.routes())

@@ -10,6 +10,7 @@ from tileflow.kernels.rearrangement.routes import Router
 
 SMALL_BYTES = 1024  # a copy of no more than this is always plain
 LONG_RUN_BYTES = 7  # and so is one whose runs nearly all fill a vector, unless it has too many
+MOST_SCATTERING = 2**15  # boxes, beyond which an estimate would take longer than a plain plan
 MOST_PIECES = 2**20  # that can be planned quickly, at some 600 bytes of the host's memory each
 
 
@@ -62,6 +63,12 @@ class Sides:
         first_copy = destination[0] if copies else destination
         shape = [size for size in _telling_shape(source, first_copy) if size > 1]
         return Sides(source.reshape(shape), destination.reshape(*copies, *shape))
+
+    @property
+    def can_be_blocked(self) -> bool:
+        """Whether they have axes to exchange, and mappings that boxes along those describe."""
+        is_scattered = (x.scattering() > MOST_SCATTERING for x in (self.source, self.destination))
+        return self.source.ndim > 1 and not any(is_scattered)
 
     @property
     def is_broadcast(self) -> bool:

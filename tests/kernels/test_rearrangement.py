@@ -137,6 +137,22 @@ def test_the_description_of_a_mapping_changes_nothing(side, piece):
     assert (steps(cut), cycles(cut)) == (steps(whole), cycles(whole))
 
 
+def test_a_cyclic_mapping_is_not_listed_element_by_element():
+    g = graph(16)
+    x, y = g.input("x", random_bits((300, 300))), g.tensor("y", (300, 300))
+    for tile in range(16):
+        g.map(x.reshape(-1)[tile::16], tile)
+    assert (x.scattering(), y.scattering()) == (300 * 300 - 16, 0)
+    assert tfl.kernels.rearrangement.candidates(g, x, y) is None
+
+
+def test_addresses_and_runs_by_hand():
+    g = graph(4)
+    g.map_blocked(x := g.tensor("x", (4, 6)), (2, 2))
+    assert x.T.addresses([[0, 0], [2, 1], [3, 2], [4, 3]]).tolist() == [0, 5, 0, 4]
+    assert (x.mean_run(), g.tensor("whole", (4, 6)).mean_run()) == (3, 24)
+
+
 def test_two_descriptions_of_an_l_shape_merge_alike():
     side_by_side = Blocks(np.zeros(2, int), np.array([[0, 0], [0, 4]]), np.array([[4, 4], [2, 4]]))
     elements = np.array([(row, col) for row in range(4) for col in range(8) if row < 2 or col < 4])

@@ -233,6 +233,19 @@ class Tensor(Operators):
         """How many of its variable's elements lie in row-major order in memory, on average."""
         return self.variable.layout.mean_run
 
+    def scattering(self) -> int:
+        """About how many more boxes `homes` would give than described its variable's mapping.
+
+        A home that strides along none of the axes, as in a cyclic mapping, falls into many.
+        """
+        index, strides = (
+            self.variable.layout.index,
+            (*self.strides, *_row_major(self.variable.shape)),
+        )
+        is_along_an_axis = np.isin(np.abs(index.strides), np.abs([1, *strides]))
+        boxes = np.where(is_along_an_axis, 1, index.shape).prod(axis=1)
+        return int((boxes - 1).sum()) * self.size // max(1, self.variable.size)
+
     def lies_like(self, other: "Tensor") -> bool:
         """Whether two tensors are equal views of variables that have equal tile mappings."""
         mine, its = ((x.variable.layout, x.shape, x.strides, x.offset) for x in (self, other))
