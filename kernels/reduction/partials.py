@@ -65,8 +65,8 @@ def sum_partials(
     """Emit the sum of `partials` [count, chips, ...] over its first two axes, as `dtype`.
 
     So many `chips` have each made `count` partial results, which are first summed on those chips.
-    If `makers` says which tile made which box, and `chips` is 1, those same tiles do the summing.
-    Otherwise all of a chip's tiles share it, in whole runs of `grain` elements.
+    If `makers` says which tile made which box, those same tiles can do that. It counts the partials
+    chip after chip. Otherwise all of a chip's tiles share it, in whole runs of `grain` elements.
 
     The chips that hold partials of the same elements then reduce-scatter them, so that each ends
     with an even part. There may be several such groups of chips, and some chips may hold nothing.
@@ -89,7 +89,7 @@ def sum_partials(
     is_in_boxes = partials.ndim > 2 and partials.size > 0 and grain == DEFAULT_GRAIN
     may_keep_boxes = is_in_boxes and not (is_pinned or is_data_parallel)
     if may_keep_boxes and (groups := Groups.of_boxes(graph, partials[0], grain)):
-        by_chip = _sum_boxes_on_chips(graph, partials, groups) if count > 1 else partials[0]
+        by_chip = _sum_boxes_on_chips(graph, partials, groups, makers) if count > 1 else partials[0]
         return sum_among_chips(graph, by_chip, dtype, groups, "auto")
 
     by_chip = sum_evenly(graph, partials, partials.dtype, grain) if count > 1 else partials[0]
@@ -104,8 +104,17 @@ def sum_partials(
     return total.reshape(partials.shape[2:])
 
 
-def _sum_boxes_on_chips(graph: Graph, partials: Tensor, groups: Groups) -> Tensor:
+def _sum_boxes_on_chips(
+    graph: Graph, partials: Tensor, groups: Groups, makers: Makers | None
+) -> Tensor:
     """Sum `partials` [count, member, ...] along the first axis. Each chip sums the box it holds."""
+    if makers is not None:
+        member, nth = np.divmod(makers.partial, partials.shape[0])
+        start = np.column_stack([member, makers.start])
+        stop = np.column_stack([member + 1, makers.stop])
+        return sum_among_makers(
+            graph, partials, partials.dtype, Makers(makers.tile, nth, start, stop)
+        )
 
     def assign(terms: Tensor, depth: int) -> Assignment:
         section, member = np.indices((depth, groups.members)).reshape(2, -1)

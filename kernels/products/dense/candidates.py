@@ -11,7 +11,7 @@ from tileflow.kernels.chips import ChipCut, with_even_homes
 from tileflow.kernels.grids import check_pinned, spelt
 from tileflow.kernels.products.dense.chip_cuts import cut_by_links, given_cut
 from tileflow.kernels.products.dense.costs import MOST_ROWS, state_bytes
-from tileflow.kernels.products.dense.work import DenseWork, K, M, N
+from tileflow.kernels.products.dense.work import SHARED_PIECE_BYTES, DenseWork, K, M, N
 from tileflow.kernels.products.operands import above_even_share, is_counted_as_placed_here
 from tileflow.kernels.reduction.partials import summing_steps
 
@@ -110,13 +110,23 @@ def _main_step(work: DenseWork, parts: np.ndarray, load: _Load) -> Estimate:
     launches = load.in_groups * load.out_groups
     vertex_cycles = work.codelet.cycles(load.rows, load.in_groups, launches, load.out_groups)
     neighbours_share_a = parts[N] % 2 == 0
+    a_bytes, b_bytes = load.in_groups * load.a_group_bytes, load.in_groups * load.b_group_bytes
+    senders_of_a = _senders(int(load.chips[N]), parts[N], load.rows, a_bytes)
+    senders_of_b = _senders(
+        int(load.chips[M]), parts[M], load.in_groups * work.codelet.ins, b_bytes
+    )
     return Estimate(
         compute_cycles=load.entries * (vertex_cycles + work.graph.target.vertex_cycles),
         received_bytes=load.groups * (load.a_group_bytes + load.b_group_bytes),
         paired_bytes=load.groups * load.a_group_bytes * neighbours_share_a,
-        # A part of an operand lives on the tiles that use it, and each sends its share.
-        messages=load.entries * (parts[M] + parts[N]),
+        messages=load.entries * (senders_of_a + senders_of_b),
     )
+
+
+def _senders(chips: int, users_on_chip: np.ndarray, rows: np.ndarray, nbytes: np.ndarray) -> Any:
+    """The tiles that hold a part of an operand, whose rows are dealt among its users."""
+    senders = np.minimum(chips * users_on_chip, rows)
+    return senders if chips == 1 else np.minimum(senders, ceil_div(nbytes, SHARED_PIECE_BYTES))
 
 
 def _slicing(work: DenseWork, parts: np.ndarray, load: _Load) -> Slicing:

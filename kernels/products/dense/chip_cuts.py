@@ -44,22 +44,27 @@ def given_cut(work: DenseWork, is_pinned: bool) -> ChipCut | None:
 def cut_by_links(work: DenseWork) -> CutLoad:
     """The fastest cut of the axes other than that of the samples.
 
-    Weights that have a mapping count as they lie. The other operands count as free, since only the
-    first of some equal layers is free to place its input, and yet all should choose alike.
+    Weights that have a mapping count as they lie, and so do both operands of a weight gradient. A
+    layer's input counts as free, since only the first of some equal layers is free to place it, and
+    yet all should choose alike.
     """
     graph, sizes = work.graph, work.grains.tolist()
     sizes[work.data_axis] = 1
-    is_b_free = work.sharded or work.has_copies or graph.may_place(work.b)
-    weights = None if is_b_free else Sample.of(work.b, graph.target)
-    loads = [_load(work, cut, weights) for cut in chip_cuts(len(graph.chips), sizes)]
+
+    def sample(operand: Tensor) -> Sample | None:
+        return None if graph.may_place(operand) else Sample.of(operand, graph.target)
+
+    of_a = sample(work.a) if work.sharded else None
+    of_b = None if work.has_copies else sample(work.b)
+    loads = [_load(work, cut, of_a, of_b) for cut in chip_cuts(len(graph.chips), sizes)]
     return fastest_cut(graph.target, loads)
 
 
-def _load(work: DenseWork, cut: ChipCut, weights: Sample | None) -> CutLoad:
+def _load(work: DenseWork, cut: ChipCut, of_a: Sample | None, of_b: Sample | None) -> CutLoad:
     target = work.graph.target
-    demands = [_demand(work, cut, work.a, [M, K], None)]
+    demands = [_demand(work, cut, work.a, [M, K], of_a)]
     if not work.has_copies:
-        demands.append(_demand(work, cut, work.b, [K, N], weights))
+        demands.append(_demand(work, cut, work.b, [K, N], of_b))
     products = math.prod((ceil_div(work.grains, np.array(cut.parts)) * work.grain).tolist())
     multiplying = 2 * products / (target.tiles * target.flops_per_cycle)
     holders = cut.groups_along(K)

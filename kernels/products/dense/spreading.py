@@ -15,7 +15,7 @@ from tileflow.columns import distinct, expand
 from tileflow.kernels.chips import ChipCut, is_at_end
 from tileflow.kernels.grids import Grid
 from tileflow.kernels.products.dense.arithmetic import CONTINUING, STARTING
-from tileflow.kernels.products.dense.work import ENTRY, DenseWork, K, M, N
+from tileflow.kernels.products.dense.work import ENTRY, SHARED_PIECE_BYTES, DenseWork, K, M, N
 from tileflow.kernels.products.operands import even_part
 from tileflow.kernels.products.turning import laid_along
 from tileflow.kernels.reduction.partials import Makers, sum_partials
@@ -96,17 +96,29 @@ def spread(work: DenseWork, choice: Choice, advice: str, is_pinned: bool) -> Ten
 def _place(work: DenseWork, parts: _Parts, operand: Tensor, axes: list[int], at_ends: bool) -> None:
     """Deal the rows of each part of an operand among the vertices that use it.
 
-    `axes` are those of its matrices. At the ends, only the vertices on the outermost cards get any.
+    `axes` are those of its matrices.
     """
     _, part = distinct(*parts.place[:, axes].T, *_matrix(work, operand, parts).T)
     in_order = np.argsort(part, kind="stable")
-    if at_ends:
-        in_order = in_order[is_at_end(part, parts.tile // work.graph.target.tiles)[in_order]]
+    if work.graph.target.ipus > 1:
+        nbytes = (parts.stop - parts.start)[:, axes].prod(axis=1) * operand.dtype.itemsize
+        chip = parts.tile // work.graph.target.tiles
+        in_order = in_order[_holders(part[in_order], chip[in_order], nbytes[in_order], at_ends)]
     holders, counts = parts.only(in_order), np.bincount(part[in_order])
     part, nth = expand(counts)
     rows = even_part(holders.start[:, axes[0]], holders.stop[:, axes[0]], nth, counts[part])
     shares = holders.narrowed(axes[0], *rows)
     work.graph.map(shares.boxes(operand, _matrix(work, operand, shares), axes), shares.tile)
+
+
+def _holders(part: np.ndarray, chip: np.ndarray, nbytes: np.ndarray, at_ends: bool) -> np.ndarray:
+    """Which of the users of some parts hold a piece. They come in order of part and of chip."""
+    example, audience = distinct(part, chip)  # the users of one part on one chip
+    _, nth_on_chip = expand(np.bincount(audience))
+    is_on_holding_chip = is_at_end(part, chip) if at_ends else np.ones(len(part), bool)
+    holding_chips = np.bincount(part[example[is_on_holding_chip[example]]])[part]
+    pieces_on_chip = np.maximum(nbytes // (holding_chips * SHARED_PIECE_BYTES), 1)
+    return np.asarray(is_on_holding_chip & ((holding_chips == 1) | (nth_on_chip < pieces_on_chip)))
 
 
 def _multiply(

@@ -16,6 +16,9 @@ from tileflow.columns import ceil_div
 from tileflow.kernels.products.costs import ProductCodelet, codelet_for
 
 ENTRY, M, K, N = range(4)
+# A part of an operand that several chips share has very many users. It is dealt to fewer of them,
+# in pieces of at least so many bytes, since only long messages can be received in pairs.
+SHARED_PIECE_BYTES = 1024
 
 
 @dataclass(frozen=True)

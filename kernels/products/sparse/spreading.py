@@ -135,7 +135,8 @@ def spread(work: SparseWork, choice: Choice, advice: str) -> Tensor:
         batch_parallel=choice["shares"],
         **chips,
     )
-    return sum_partials(graph, partials, work.s.dtype, makers=_summers(work, cells, tiles))
+    makers = _summers(work, cells, tiles) if work.col_chips == 1 else None
+    return sum_partials(graph, partials, work.s.dtype, makers=makers)
 
 
 def _check_addressable(blocks: _CellBlocks, advice: str) -> None:
