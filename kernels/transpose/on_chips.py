@@ -78,7 +78,7 @@ def _as_it_lies(graph: Graph, x: Tensor, out: Tensor) -> _Patches:
         return np.asarray(chip[in_order[box]])
 
     first_chunks = np.flatnonzero(np.diff(chips_along(0, 0, np.arange(chunks) * rows), prepend=-1))
-    bands = [chips_along(1, chunk * rows, np.arange(blocks) * block) for chunk in first_chunks]
+    bands = [chips_along(1, int(chunk) * rows, np.arange(blocks) * block) for chunk in first_chunks]
     return _Patches.of(np.stack(bands), np.append(first_chunks, chunks))
 
 

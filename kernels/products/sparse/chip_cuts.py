@@ -38,7 +38,7 @@ def weight_link_cycles(work: SparseWork) -> int:
     target, sample = work.graph.target, _weight_sample(work)
     if work.batch_chips > 1 and work.w.shape[0] == 1:
         chips = np.arange(work.batch_chips)
-        lies = sample and Pieces(np.zeros_like(sample.chip), sample.chip)
+        lies = Pieces(np.zeros_like(sample.chip), sample.chip) if sample else None
         demand = Demand(Uses.of(np.zeros_like(chips), chips, 1), _nbytes(work), lies)
     elif sample:
         demand = _weight_demand(work, sample)
