@@ -79,7 +79,7 @@ def test_heads_can_be_views_of_one_tensor(is_placed):
     assert_run(g.plan().run("sync"), out=exactly(exactly(q, k.transpose(0, 1, 3, 2)), v))
 
 
-@pytest.mark.parametrize("kib", [60, 64, 72])
+@pytest.mark.parametrize("kib", [61, 64, 72])
 def test_slices_run_through_the_entries_of_a_tile(kib):
     g, a, b = graph(2, tile_memory=1024 * kib), small(7, 20, 100), small(7, 100, 24)
     g.output("out", g.input("a", a)[::-1] @ g.input("b", b))
