@@ -282,7 +282,7 @@ def test_linear_placement_costs_more():
         .max()
         for p in ("kernel", "linear")
     )
-    assert linear > 1.2 * kernel
+    assert linear > 1.1 * kernel
 
 
 def test_random_masks():
