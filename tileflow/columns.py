@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+_KEY_RANGE = 2**62
+
 
 def ceil_div(numerator: Any, denominator: Any) -> Any:
     """The quotient, rounded up, of numbers or of columns."""
@@ -40,16 +42,42 @@ def total(group: np.ndarray, amounts: ArrayLike, groups: int) -> np.ndarray:
 
 def distinct(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A table's distinct rows, as row numbers in sorted order, and each row's place among them."""
-    varying = [column for column in columns if (column != column[:1]).any()] or [columns[0]]
-    order = np.lexsort(varying[::-1])
+    if not len(columns[0]):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    keys = sort_keys(*columns)
+    order = sorted_order(keys)
     new = np.zeros(len(order), bool)
-    new[:1] = True
-    for column in varying:
-        ordered = column[order]
+    new[0] = True
+    for key in keys:
+        ordered = key[order]
         new[1:] |= ordered[1:] != ordered[:-1]
     place = np.empty(len(order), np.int64)
     place[order] = np.cumsum(new) - 1
-    return order[new], place
+    return np.minimum.reduceat(order, np.flatnonzero(new)), place
+
+
+def sort_keys(*columns: np.ndarray) -> list[np.ndarray]:
+    """As few columns as will sort and compare as these do, since each takes a pass of a sort."""
+    keys: list[np.ndarray] = []
+    room = 0  # the factor by which the range of the last key may still grow
+    for column in columns:
+        least = int(column.min())
+        extent = int(column.max()) - least + 1
+        if extent > _KEY_RANGE:
+            keys, room = [*keys, column], 0
+        elif extent > max(room, 1):
+            keys, room = [*keys, column.astype(np.int64) - least], _KEY_RANGE // extent
+        elif extent > 1:
+            keys[-1], room = keys[-1] * extent + (column.astype(np.int64) - least), room // extent
+    return keys or [columns[0]]
+
+
+def sorted_order(keys: list[np.ndarray]) -> np.ndarray:
+    """The rows in order of their keys. Equal rows come in no particular order."""
+    if len(keys) > 1:
+        return np.lexsort(keys[::-1])
+    is_sorted = (keys[0][1:] >= keys[0][:-1]).all()
+    return np.arange(len(keys[0])) if is_sorted else np.argsort(keys[0])
 
 
 def count_distinct(group: np.ndarray, values: np.ndarray, groups: int) -> np.ndarray:

@@ -116,7 +116,8 @@ class Target:
         A fragment's instructions hide behind its words, so the larger of the two counts.
         """
         busy = np.maximum(nbytes / self.exchange_bandwidth, messages * self.message_cycles)
-        scheduled = np.clip(busy + messages * SLACK_CYCLES, LEAST_SLACK * busy, MOST_SLACK * busy)
+        slack = np.minimum(messages * SLACK_CYCLES, (MOST_SLACK - 1) * busy)
+        scheduled = np.maximum(busy + slack, LEAST_SLACK * busy)
         return (messages > 0) * (self.exchange_cycles + np.rint(scheduled))
 
     def link_time(self, link_bytes: np.ndarray, rounds: int = 1) -> int:
@@ -186,7 +187,7 @@ def target(machine: TargetLike = "gc200", /, **fields: Any) -> Target:
         machine = _read(path) if path.suffix.lower() == ".toml" else _built_in(str(machine))
     elif not isinstance(machine, Target):
         raise TileflowError(f"a target is a name, a TOML file or a Target, not {machine!r}")
-    return machine.replace(**fields)
+    return machine.replace(**fields) if fields else machine
 
 
 def shortfall(machine: Target, nbytes: int) -> str:

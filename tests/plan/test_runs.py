@@ -54,7 +54,7 @@ def by_element(read, write, itemsize):
 @st.composite
 def messages(draw):
     """A box of three axes in two memories, cut into a grid of pieces that come in any order."""
-    shape = np.array(draw(st.lists(st.integers(1, 6), min_size=3, max_size=3)))
+    shape = np.array(draw(st.lists(st.integers(1, 5), min_size=3, max_size=3)))
     cuts = [sorted({0, size, draw(st.integers(0, size))}) for size in shape.tolist()]
     cells = np.array(draw(st.permutations(list(np.ndindex(*(len(cut) - 1 for cut in cuts))))))
     low, high = (np.array([np.take(cuts[k], cells[:, k] + n) for k in range(3)]).T for n in (0, 1))

@@ -131,5 +131,6 @@ def _cycles(candidates: Candidates, target: Target, slices: np.ndarray) -> np.nd
         )
     cycles = slices * main.count * estimated_cycles(target, one_slice)
     for step in candidates.others:
-        cycles = cycles + step.count * estimated_cycles(target, step)
+        if np.any(step.count):
+            cycles = cycles + step.count * estimated_cycles(target, step)
     return np.broadcast_to(cycles, len(candidates))

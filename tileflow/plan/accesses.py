@@ -142,7 +142,8 @@ def separate_writers(step: str, accesses: list[Access]) -> None:
     if not writers:
         return
     written = Boxes.concatenate([writer.index for writer in writers])
-    _refuse_clash(step, writers, written)
+    if not _lie_one_after_another(writers):
+        _refuse_clash(step, writers, written)
     writing_vertex = np.concatenate([writer.vertex for writer in writers])
     for reader in accesses:
         if not reader.writes:
@@ -151,6 +152,13 @@ def separate_writers(step: str, accesses: list[Access]) -> None:
             shared = overlap(regions, regions, written, written)
             is_another_vertex = reader.vertex[rows[shared.a]] != writing_vertex[shared.b]
             reader.in_place[rows[shared.a[is_another_vertex]]] = False
+
+
+def _lie_one_after_another(writers: list[Access]) -> bool:
+    """Whether they are one field, in place at rising addresses. That spares looking for a clash."""
+    writer, *others = writers
+    ends = writer.address + writer.index.size
+    return not others and bool(writer.in_place.all() and (writer.address[1:] >= ends[:-1]).all())
 
 
 def _refuse_clash(step: str, writers: list[Access], written: Boxes) -> None:

@@ -24,7 +24,7 @@ from tileflow.columns import distinct, pick, starts, total
 from tileflow.plan import code
 from tileflow.plan.messages import ABSENT, Deliveries, Messages, find, messages_of
 from tileflow.plan.supersteps import Superstep, remembered
-from tileflow.targets import WORD_BYTES, Target
+from tileflow.targets import MAX_TILES, WORD_BYTES, Target
 
 
 @dataclass
@@ -72,9 +72,8 @@ class _Audiences:
 class _Sends:
     """Messages that leave their tiles: a row for each, and each chip that hears it."""
 
-    buffer: np.ndarray  # the key of the one that it is read from
     sender: np.ndarray
-    digest: np.ndarray
+    digest: np.ndarray  # equal for the same bytes of the same buffer, from the same tile
     chip: np.ndarray
     listener: np.ndarray  # one of the tiles that hear it on that chip
     nbytes: np.ndarray
@@ -84,6 +83,8 @@ class _Sends:
 
     @staticmethod
     def concatenate(parts: list["_Sends"]) -> "_Sends":
+        if len(parts) == 1:
+            return parts[0]
         columns = ([getattr(part, each.name) for part in parts] for each in fields(_Sends))
         return _Sends(*map(np.concatenate, columns))
 
@@ -202,9 +203,8 @@ def _sends(messages: Messages, audiences: _Audiences, buffer_key: int) -> _Sends
     leaves_tile = audiences.listeners[audience] - sender_listens > 0
     message, audience = message[leaves_tile], audience[leaves_tile]
     return _Sends(
-        buffer=np.full(len(message), buffer_key),
         sender=messages.sender[message],
-        digest=messages.digest[message],
+        digest=messages.digest[message] + buffer_key * MAX_TILES,
         chip=audiences.chip[audience],
         listener=_listeners_in_turn(messages.deliveries, audiences, audience, message),
         nbytes=messages.nbytes[message],
@@ -225,11 +225,13 @@ def _listeners_in_turn(
 def _add_sends(load: ExchangeLoad, sends: _Sends, step: Superstep) -> None:
     """Add what each tile packs and sends. A payload is packed once, and goes to a chip once."""
     target = step.target
-    example, payload = distinct(sends.sender, sends.digest + sends.buffer)
+    example, payload = distinct(sends.digest)
     _add_packing(load, sends.only(example[sends.packing_cycles[example] > 0]))
     if target.ipus > 1:
         example, _ = distinct(payload, sends.chip)
-    sends, payload = sends.only(example), payload[example]
+    if len(example) < len(payload):
+        example = np.sort(example)
+        sends, payload = sends.only(example), payload[example]
     if step.may_relay and target.ipus > 2:
         sends, load.relay_rounds = _relayed_if_faster(sends, payload, target)
 
@@ -253,14 +255,11 @@ def _add_packing(load: ExchangeLoad, packed: _Sends) -> None:
 
 
 def _relayed_if_faster(sends: _Sends, payload: np.ndarray, target: Target) -> tuple[_Sends, int]:
-    """The same sends, with listeners passing payloads on to further chips, and the rounds.
-
-    The rows must be in order of payload and then of chip.
-    """
+    """The same sends, with listeners passing payloads on to further chips, and the rounds."""
     links, origin = target.links, sends.sender // target.tiles
     rows = np.flatnonzero(origin != sends.chip)
     origin, chip, nbytes = origin[rows], sends.chip[rows], sends.nbytes[rows]
-    if not (np.diff(payload[rows]) == 0).any():  # no payload goes to two other chips
+    if np.bincount(payload[rows]).max(initial=0) < 2:  # no payload goes to two other chips
         return sends, 1
     relay = links.relay(payload[rows], origin, chip)
     direct_cycles = target.link_time(links.loads(origin, chip, nbytes))
@@ -269,7 +268,9 @@ def _relayed_if_faster(sends: _Sends, payload: np.ndarray, target: Target) -> tu
 
     is_passed_on = relay.source != origin
     rows, source = rows[is_passed_on], relay.source[is_passed_on]
-    row_before = find(payload * target.ipus + sends.chip, payload[rows] * target.ipus + source)
+    place = payload * target.ipus + sends.chip
+    order = np.argsort(place)
+    row_before = order[find(place[order], payload[rows] * target.ipus + source)]
     sender, instructions = sends.sender.copy(), sends.instructions.copy()
     sender[rows], instructions[rows] = sends.listener[row_before], 1
     return replace(sends, sender=sender, instructions=instructions), relay.rounds

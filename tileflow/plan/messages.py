@@ -65,7 +65,7 @@ class Messages:
     parcel: np.ndarray
     sender: np.ndarray
     nbytes: np.ndarray
-    digest: np.ndarray  # equal for messages of the same bytes of one sender's buffer
+    digest: np.ndarray  # equal for messages of the same bytes from the same tile
     own_delivery: np.ndarray  # of its parcel to its own sender, or ABSENT if there is none
     copy_cycles: np.ndarray  # to copy it within a tile, apart from the fixed cost
     passage: Passage
@@ -104,7 +104,7 @@ def messages_of(transfer: Transfer, target: Target) -> Messages | None:
         parcel=parcel,
         sender=sender,
         nbytes=runs.nbytes,
-        digest=runs.digest,
+        digest=runs.digest + sender,
         own_delivery=deliveries.find(sender, parcel),
         copy_cycles=copy_cycles,
         passage=_passage(runs, copy_cycles, transfer.shipping.is_padded),

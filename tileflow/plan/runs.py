@@ -16,12 +16,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tileflow.columns import starts, total
+from tileflow.columns import sort_keys, starts, total
 from tileflow.graph.boxes import Boxes, simplify
 from tileflow.numerics import inline, jit
 from tileflow.targets import VECTOR_BYTES, WORD_BYTES
 
-SAMPLED_RUNS = 512
+SAMPLED_RUNS = 128
+SOURCE, DESTINATION, LENGTH = range(
+    3
+)  # the columns of a sample, which has a row for each joint run
 _FINISHED = np.iinfo(np.int64).max  # in place of the address of a piece's next run
 _MIXER = 0x2545F4914F6CDD1D  # any large odd number would do
 
@@ -69,26 +72,25 @@ def measure(message: np.ndarray, read: Boxes, write: Boxes, itemsize: int, is_pa
     sample = Runs(*np.zeros((len(Runs._fields), len(nbytes)), np.int64))
     _walk(_lattices(message, read, write, itemsize), starts(pieces_of_message), is_padded, sample)
     runs = sample if (sample.nbytes == nbytes).all() else _scaled(sample, nbytes)
-    return runs._replace(digest=sample.digest * _MIXER + nbytes)
+    return runs._replace(digest=(sample.digest * _MIXER + nbytes) * _MIXER)
 
 
 def _lattices(message: np.ndarray, read: Boxes, write: Boxes, itemsize: int) -> _Pieces:
     read, write = simplify(read, write)
-    order = np.lexsort((read.offset, message))
-    shape, source = read.shape[order], read.offset[order] * itemsize
-    source_strides, destination_strides = read.strides[order], write.strides[order]
-    has_rows = (source_strides[:, -1] == 1) & (destination_strides[:, -1] == 1)
-    length = np.where(has_rows, shape[:, -1], 1)
-    shape[:, -1] //= length
+    order = np.lexsort(sort_keys(message, read.offset)[::-1])
+    read, write = read[order], write[order]
+    has_rows = (read.strides[:, -1] == 1) & (write.strides[:, -1] == 1)
+    length, shape = np.where(has_rows, read.shape[:, -1], 1), read.shape.copy()
+    shape[has_rows, -1] = 1
     return _Pieces(
-        first_address=source.copy(),
+        first_address=read.offset * itemsize,
         length=length * itemsize,
-        shape=np.ascontiguousarray(shape),
-        source_strides=np.ascontiguousarray(source_strides * itemsize),
-        destination_strides=np.ascontiguousarray(destination_strides * itemsize),
-        position=np.zeros(shape.shape, np.int64),
-        source=source,
-        destination=write.offset[order] * itemsize,
+        shape=shape,
+        source_strides=read.strides * itemsize,
+        destination_strides=write.strides * itemsize,
+        position=np.zeros_like(shape),
+        source=read.offset * itemsize,
+        destination=write.offset * itemsize,
     )
 
 
@@ -109,21 +111,14 @@ def _walk(pieces: _Pieces, first_piece: np.ndarray, is_padded: bool, runs: Runs)
     sample = np.empty((SAMPLED_RUNS, 3), np.int64)
     for message in range(len(first_piece) - 1):
         count = _take_sample(pieces, first_piece[message], first_piece[message + 1], sample)
-        source_end = destination_end = -1
-        for k in range(count):
-            source, destination, length = sample[k, 0], sample[k, 1], sample[k, 2]
-            _add_to_source_runs(runs, message, source, length, source_end)
-            _add_to_arrivals(runs, message, destination, length, destination_end)
-            if is_padded:
-                _add_joint_run(runs, message, 0, 0, length)
-            else:
-                _add_joint_run(runs, message, source, destination, length)
-            source_end, destination_end = source + length, destination + length
+        _count_source_runs(sample, count, runs, message)
+        _count_arrivals(sample, count, runs, message)
+        _count_joint_runs(sample, count, is_padded, runs, message)
 
 
 @inline
 def _take_sample(pieces: _Pieces, low: int, stop: int, sample: np.ndarray) -> int:
-    """Merge the runs of some pieces into rows (source, destination, length), and count those."""
+    """Merge the runs of some pieces into the rows of a sample, and return how many it has."""
     count, source_end, destination_end = 0, -1, -1
     while low < stop:
         piece = _earliest(pieces, low, stop)
@@ -132,9 +127,10 @@ def _take_sample(pieces: _Pieces, low: int, stop: int, sample: np.ndarray) -> in
         if source != source_end or destination != destination_end:
             if count == len(sample):
                 break
-            sample[count, 0], sample[count, 1], sample[count, 2] = source, destination, 0
+            sample[count, SOURCE], sample[count, DESTINATION] = source, destination
+            sample[count, LENGTH] = 0
             count += 1
-        sample[count - 1, 2] += length
+        sample[count - 1, LENGTH] += length
         source_end, destination_end = source + length, destination + length
         _advance(pieces, piece)
         while low < stop and pieces.source[low] == _FINISHED:
@@ -169,36 +165,51 @@ def _advance(pieces: _Pieces, piece: int) -> None:
 
 
 @inline
-def _add_to_source_runs(runs: Runs, message: int, start: int, length: int, last_end: int) -> None:
-    words_before = start // WORD_BYTES
-    if start == last_end:
-        words_before += start % WORD_BYTES > 0  # that word has been counted
-    else:
-        runs.source_runs[message] += 1
-        runs.digest[message] = (runs.digest[message] * _MIXER + last_end) * _MIXER + start
-    runs.covering_words[message] += (start + length + WORD_BYTES - 1) // WORD_BYTES - words_before
+def _count_source_runs(sample: np.ndarray, count: int, runs: Runs, message: int) -> None:
+    source_runs, words, digest, last_end = 0, 0, 0, -1
+    for k in range(count):
+        start, end = sample[k, SOURCE], sample[k, SOURCE] + sample[k, LENGTH]
+        words += (end + WORD_BYTES - 1) // WORD_BYTES - start // WORD_BYTES
+        if start == last_end:
+            words -= start % WORD_BYTES > 0  # the run before has that word too
+        else:
+            source_runs += 1
+            digest = (digest * _MIXER + last_end) * _MIXER + start
+        last_end = end
+    runs.source_runs[message], runs.covering_words[message] = source_runs, words
+    runs.digest[message] = digest
 
 
 @inline
-def _add_to_arrivals(runs: Runs, message: int, start: int, length: int, last_end: int) -> None:
-    if start == last_end:
-        runs.ragged_bytes[message] -= start % WORD_BYTES  # that was not the end after all
-    else:
-        runs.arrivals[message] += 1
-        runs.ragged_bytes[message] += -start % WORD_BYTES
-    runs.ragged_bytes[message] += (start + length) % WORD_BYTES
+def _count_arrivals(sample: np.ndarray, count: int, runs: Runs, message: int) -> None:
+    arrivals, ragged_bytes, last_end = 0, 0, -1
+    for k in range(count):
+        start, end = sample[k, DESTINATION], sample[k, DESTINATION] + sample[k, LENGTH]
+        ragged_bytes += end % WORD_BYTES
+        if start == last_end:
+            ragged_bytes -= last_end % WORD_BYTES  # that was not an end after all
+        else:
+            arrivals += 1
+            ragged_bytes += -start % WORD_BYTES
+        last_end = end
+    runs.arrivals[message], runs.ragged_bytes[message] = arrivals, ragged_bytes
 
 
 @inline
-def _add_joint_run(runs: Runs, message: int, source: int, destination: int, length: int) -> None:
-    in_vectors = _bytes_in_atoms(source, destination, length, VECTOR_BYTES)
-    in_words = _bytes_in_atoms(source, destination, length, WORD_BYTES)
-    runs.nbytes[message] += length
-    runs.joint_runs[message] += 1
-    runs.word_bytes[message] += in_words - in_vectors
-    runs.subword_bytes[message] += length - in_words
-    if (source - destination) % WORD_BYTES:
-        runs.shifted_bytes[message] += length
+def _count_joint_runs(
+    sample: np.ndarray, count: int, is_padded: bool, runs: Runs, message: int
+) -> None:
+    nbytes = in_words = in_vectors = shifted = 0
+    for k in range(count):
+        source, destination = (0, 0) if is_padded else (sample[k, SOURCE], sample[k, DESTINATION])
+        length = sample[k, LENGTH]
+        nbytes += length
+        in_words += _bytes_in_atoms(source, destination, length, WORD_BYTES)
+        in_vectors += _bytes_in_atoms(source, destination, length, VECTOR_BYTES)
+        shifted += length if (source - destination) % WORD_BYTES else 0
+    runs.nbytes[message], runs.joint_runs[message] = nbytes, count
+    runs.word_bytes[message], runs.subword_bytes[message] = in_words - in_vectors, nbytes - in_words
+    runs.shifted_bytes[message] = shifted
 
 
 @inline
