@@ -162,4 +162,4 @@ def _fill(vertices: Vertices) -> None:
             region[...] = value
 
 
-FILL = Codelet("Fill", _fill, fill_cost, writes=("out",), reference=_fill)
+FILL = Codelet("Fill", _fill, fill_cost, writes=("out",), aligned=("out",), reference=_fill)

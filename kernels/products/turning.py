@@ -43,4 +43,4 @@ def _turn_cost(vertices: Vertices) -> Cost:
     return Cost(slots[:, None], busy_workers=np.count_nonzero(matrices, axis=1))
 
 
-TURN = Codelet("Turn", _turn, _turn_cost, writes=("out",), reference=_turn)
+TURN = Codelet("Turn", _turn, _turn_cost, writes=("out",), aligned=("x", "out"), reference=_turn)

@@ -84,6 +84,18 @@ def add_in_place(g, x, y, rng):
     y += x
 
 
+def fill(g, x, y, rng):
+    y[...] = 1
+
+
+def dropout(g, x, y, rng):
+    kernels.dropout(g, x, 0.5)
+
+
+def add_a_row(g, x, y, rng):
+    x + y[0]
+
+
 def product(g, x, y, rng):
     x @ y.T
 
@@ -117,9 +129,10 @@ def profile_of(program, case, ipus, rng):
 
 
 @pytest.mark.parametrize(
-    "program", [copy, planned_copy, vertices, add, add_in_place, product, total]
+    "program",
+    [copy, planned_copy, vertices, add, add_in_place, fill, dropout, add_a_row, product, total],
 )
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(case=cases(), ipus=st.sampled_from([1, 3]), seed=st.integers(0, 1000))
 def test_the_profile_does_not_depend_on_the_description(program, case, ipus, seed):
     plain = profile_of(program, case, ipus, None)

@@ -17,6 +17,7 @@ from tileflow.graph.labels import check_aligned
 from tileflow.graph.mappings import Variable
 from tileflow.graph.operators import Operators
 from tileflow.graph.overlaps import cut
+from tileflow.graph.stored_boxes import StoredBoxes
 from tileflow.markup import table
 
 
@@ -204,7 +205,7 @@ class Tensor(Operators):
         return tile[cells.box], start, last + 1 - start
 
     def homes_by_address(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Boxes as `homes` gives them, but cut and ordered as they lie in the tiles' memory.
+        """Boxes as `homes` gives them, but cut, joined and ordered as they lie in memory.
 
         The fourth column has each box's axes, from the outermost in memory to the innermost.
         """
@@ -217,10 +218,11 @@ class Tensor(Operators):
         is_long = np.greater(self.shape, 1)
         start = np.where(is_long, cells.low[:, level], 0)
         shape = np.where(is_long, cells.at.shape[:, level], 1)
-        distance = np.where(shape > 1, np.abs(cells.at.strides[:, level]), self.size)
-        axes = np.argsort(-distance, axis=1, kind="stable")
+        distance = np.abs(cells.at.strides[:, level])
         order = np.argsort(cells.at.offset)
-        return tile[cells.box[order]], start[order], shape[order], axes[order]
+        stored = StoredBoxes.of(tile[cells.box[order]], start[order], shape[order], distance[order])
+        boxes = stored.joined()
+        return boxes.tile, boxes.start, boxes.shape, boxes.axes
 
     def addresses(self, indices: ArrayLike) -> np.ndarray:
         """Where some elements [elements, ndim] lie on their tiles, from the variable's start."""
