@@ -12,7 +12,7 @@ BEST = {"method": "auto", "batch_parallel": "auto"}
 METHODS = {"reference": {}, "best": BEST}
 AUTO = "best, parallel=auto"
 LAYER = {"rows": 8192, "cols": 8192, "batch": 256, "density": 0.1}
-CHIPS = [1, 2, 4, 16, 64]
+CHIPS = [1, 2, 4, 8, 16, 64]
 
 cases = METHODS | {AUTO: BEST | {"parallel": "auto"}}
 strong = tfl.sweep("gradw", cases=cases, ipus=CHIPS, **LAYER, store=store("strong"))

@@ -73,7 +73,15 @@ def test_a_scaling_plot_draws_it_for_each_curve(study, y):
     drawn = np.array([line.get_ydata() for line in ax.lines if line.get_label() == "link bound"])
     np.testing.assert_allclose(drawn[:, 1:], expected[y])
     assert np.isnan(drawn[:, 0]).all()
-    assert "link bound" in [text.get_text() for text in ax.get_legend().get_texts()]
+    assert ax.get_legend().get_texts()[-1].get_text().startswith("link bound")
+    plt.close(ax.figure)
+
+
+def test_a_far_bound_does_not_squash_the_curve():
+    fast_links = {"rows": 256, "cols": 256, "tiles": 4, "target.link_bandwidth": 10**14}
+    ax = tfl.sweep("gradw", ipus=[1, 2], **fast_links).tileflow.plot.scaling()
+    assert ax.get_ylim()[1] < 3
+    assert ax.get_legend().get_texts()[-1].get_text() == "link bound (off the axes)"
     plt.close(ax.figure)
 
 

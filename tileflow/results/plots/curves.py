@@ -81,7 +81,8 @@ def scaling(
             (key["ideal"],) = ax.plot(at[by], best[by], "--", color=GREY, lw=1, zorder=1)
     if by_tiles and (bound := _link_bound(sweep, y)) is not None:
         reach = 1 if y == "efficiency" else BOUND_REACH
-        key[LINK_BOUND] = _draw_bounds(ax, xs, lines(bound) * scale, reach)
+        handle = _draw_bounds(ax, xs, lines(bound) * scale, reach)
+        key[str(handle.get_label())] = handle
     if y == "efficiency":
         ax.set_ylim(bottom=0)
         ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -179,6 +180,8 @@ def _draw_bounds(ax: Axes, xs: np.ndarray, bounds: np.ndarray, reach: float) -> 
     is_near = (low / reach <= bounds) & (bounds <= high * reach)
     ax.update_datalim(np.column_stack([xs[is_near], bounds[is_near]]))
     ax.autoscale_view()
+    if not is_near.any():
+        style["label"] = f"{LINK_BOUND} (off the axes)"
     return Line2D([], [], color=PALETTE[0] if len(xs) == 1 else GREY, **style)
 
 
