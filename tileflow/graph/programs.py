@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tileflow import targets
 from tileflow.errors import TileflowError
 from tileflow.graph.labels import check_aligned, storable
+from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
 from tileflow.graph.operations import Operation
 from tileflow.graph.statements import Application, MapLike, Repeat, Statement, Stream
@@ -241,19 +242,21 @@ class Program(Storage):
     def default_to_first_chips(self, count: int) -> None:
         """Keep to the first so many chips wherever the program names none, so far and from here."""
         chips = DefaultChips(range(count))
-        for part in (self, *self.variables.values(), *self._all_statements()):
+        for part in self._parts_with_chips():
             if isinstance(part.chips, DefaultChips):
                 part.chips = chips
 
     @property
     def names_chips(self) -> bool:
         """Whether anything has chips or tiles of its own: by `on`, a mapping or a compute set."""
-        variables, statements = [*self.variables.values()], self._all_statements()
         return (
-            any(variable.mapped or variable.placement for variable in variables)
-            or any(isinstance(statement.action, ComputeSet) for statement in statements)
-            or not all(isinstance(part.chips, DefaultChips) for part in (*variables, *statements))
+            any(variable.mapped or variable.placement for variable in self.variables.values())
+            or any(isinstance(each.action, ComputeSet) for each in self._all_statements())
+            or not all(isinstance(part.chips, DefaultChips) for part in self._parts_with_chips())
         )
+
+    def _parts_with_chips(self) -> list[Storage | Variable | Statement]:
+        return [self, *self.variables.values(), *self._all_statements()]
 
     def _all_statements(self) -> list[Statement]:
         return [each for loop in self._loops for outer in loop.body for each in outer.walk()]
