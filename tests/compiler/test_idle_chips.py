@@ -208,3 +208,18 @@ def test_a_graph_keeps_its_count_when_it_grows_or_travels():
     run = g.plan().run()
     assert_run(run, more=x * 2)
     assert busy_chips(run["profile"].to_dataset()) == [0]
+
+
+def test_a_program_whose_cycles_are_unknown_keeps_all_its_chips():
+    hidden = tfl.Codelet("hidden", lambda _: None, lambda _: tfl.Cost(0, known=False), writes="x")
+
+    def plan(parallel):
+        g = product_and_sum(auto_graph(4, parallel), small(16, 32), small(32, 16))
+        g.map(x := g.tensor("hidden", 4), 0)
+        with g.compute_set("hidden") as step:
+            step.add(hidden, 0, x=x)
+        return g.plan()
+
+    auto, model = plan("auto"), plan("model")
+    assert auto.profile.identical(model.profile) and len(busy_chips(auto.profile)) > 1
+    assert "idle" not in repr(auto)
