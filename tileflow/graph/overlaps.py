@@ -93,8 +93,11 @@ def clash(boxes: Boxes) -> tuple[int, int, int] | None:
 
 
 def _extents_by_stride(boxes: Boxes) -> Counter[int]:
-    """The summed lengths of the axes that have each stride."""
-    long = boxes.shape > 1
+    """The summed lengths of the axes that have each stride.
+
+    An empty tensor's strides may be 0, which no frame can have.
+    """
+    long = (boxes.shape > 1) & (boxes.strides != 0)
     strides, which = np.unique(boxes.strides[long], return_inverse=True)
     extents = total(which, boxes.shape[long], len(strides))
     return Counter(dict(zip(strides.tolist(), extents.tolist(), strict=True)))
