@@ -46,9 +46,7 @@ class Target:
     generation: Literal[1, 2]  # of the instruction set: Mk1 or Mk2
     clock: Annotated[float, Range(10**3, 10**12, "Hz")]
     tile_memory: Annotated[int, Range(1, 2**40, "B")]
-    reserved_memory: Annotated[
-        int, Range(0, 2**40, "B")
-    ]  # of a tile, for vertices' code and stacks
+    reserved_memory: Annotated[int, Range(0, 2**40, "B")]  # for vertices' code and the stacks
     max_repeat: Annotated[int, Range(4095, 65535)]  # the largest count of a hardware loop
     flops_per_cycle: Annotated[int, Range(1, 10**6)]  # a tile's peak in half precision
     sync_cycles: _Cycles  # the barrier before each superstep

@@ -1,7 +1,8 @@
 """Blocks: boxes of a tensor on tiles, and the two ways in which a rearrangement comes by them.
 
 `merged` finds the blocks that a mapping already has, and `spread` cuts new ones for every tile.
-An *order* lists a tensor's axes as they lie in memory, from the outermost to the innermost.
+An *order* lists a tensor's axes as they lie in memory, from the outermost to the innermost. A
+*grain* is the count of elements in 8 bytes, whose multiples the fast transposes need.
 """
 
 from bisect import bisect_left
@@ -177,7 +178,7 @@ def _with_edges_apart(blocks: Blocks, axis: int, grain: int) -> Blocks:
 
 
 def _dealt(blocks: Blocks, tiles: int) -> Blocks:
-    """Give each chip's blocks to its tiles: the largest first, and there and back again."""
+    """Deal each chip's blocks to its tiles, the largest first, and every other lap backwards."""
     blocks = blocks[np.lexsort((-blocks.size, blocks.owner))]
     chip, nth = expand(np.bincount(blocks.owner))
     lap, place = np.divmod(nth, tiles)

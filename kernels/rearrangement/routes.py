@@ -1,11 +1,12 @@
 """The routes that a copy can take, as lists of stops between its source and its destination.
 
 At a *stop*, the tensor lies in blocks, and may be *turned*: each tile transposes its blocks, which
-brings other axes innermost. A route has up to three stops, in this order:
+brings other axes innermost. The tensor goes from one stop to the next by a plain copy, which is a
+*move*. A route takes any of these three stops, or none, in this order:
 
-1. It turns the blocks that the source already has, which needs no exchange before it.
-2. It moves the tensor to new blocks on all the tiles, and turns those if need be.
-3. It turns the blocks that the destination has, which needs no exchange after it.
+1. At the source: each tile turns the blocks that it already has, with no exchange before.
+2. In blocks: the tensor is cut into new blocks on all the tiles, which are turned if need be.
+3. At the destination: each tile turns what it will hold in the end, with no exchange after.
 
 The new blocks stay on the chips of the source or of the destination. So a byte crosses the links
 just once, as in the plain copy, which is the route with no stops.
@@ -67,7 +68,9 @@ class Turn:
 
 @dataclass(frozen=True, eq=False)
 class Stop:
-    place: str  # in words
+    """One stop of a route. Its blocks arrive in `turn.before`, and leave in `turn.after`."""
+
+    place: str  # in words, for the step's name
     blocks: Blocks
     turn: Turn
     # The source's or the destination's own arrangement, at the stops that use those in place.
@@ -129,7 +132,10 @@ class Router:
         ]
 
     def _axes_to_turn(self, own: Arrangement, other: Arrangement) -> list[int]:
-        """The axes to have innermost beyond a side's own blocks: the other's, or the longest."""
+        """The axes that a turn of one side's own blocks could usefully exchange for its innermost.
+
+        One is the other side's innermost. If the blocks are narrow, so is their longest axis.
+        """
         if not own.is_packed:
             return []
         inner, axes = own.order[-1], {other.order[-1]}

@@ -90,9 +90,10 @@ class Sides:
 
 
 def _telling_shape(source: Tensor, destination: Tensor) -> tuple[int, ...]:
-    """A reshape can hide the axes of a mapping, so take the variable's shape where it is a view.
+    """The shape in which to look for blocks, which is usually that of the copy itself.
 
-    Of the two variables, the one that lies in shorter runs has more to hide.
+    But `x.reshape(-1)` hides the axes along which `x` was mapped. So if both sides are contiguous
+    views, this is the shape of the variable that lies in the shorter runs.
     """
     if all(_contiguous_length(x, range(x.ndim)) == x.size for x in (source, destination)):
         side = min(source, destination, key=Tensor.mean_run)

@@ -116,9 +116,8 @@ class Draft(Program):
         self._check_writes(operation)
         routine = lower(steps, self.target, lambda variable: variable.layout, {*own, *self._free})
         _share_code_among_slices(routine)
-        for (
-            step
-        ) in routine.steps:  # Poplar's own copy sends to each chip, and an operation need not
+        # Poplar's own copy sends a multicast to each chip, and an operation need not.
+        for step in routine.steps:
             step.may_relay = operation.name != "copy"
         _check_temporaries(routine, [each for each in own if each is not variable])
         shared = [*self.formals, variable] if variable else self.formals

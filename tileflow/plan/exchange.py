@@ -217,7 +217,7 @@ def _sends(messages: Messages, audiences: _Audiences, buffer_key: int) -> _Sends
 def _listeners_in_turn(
     deliveries: Deliveries, audiences: _Audiences, audience: np.ndarray, turn: np.ndarray
 ) -> np.ndarray:
-    """A tile of each of these audiences, whose tiles take turns."""
+    """The tile of each of these audiences that would relay a message. Its tiles take turns."""
     by_audience = deliveries.receiver[np.argsort(audiences.of_delivery, kind="stable")]
     return by_audience[starts(audiences.listeners)[audience] + turn % audiences.listeners[audience]]
 
@@ -255,7 +255,10 @@ def _add_packing(load: ExchangeLoad, packed: _Sends) -> None:
 
 
 def _relayed_if_faster(sends: _Sends, payload: np.ndarray, target: Target) -> tuple[_Sends, int]:
-    """The same sends, with listeners passing payloads on to further chips, and the rounds."""
+    """The sends and their count of rounds, relayed if the links then take less time.
+
+    A relay keeps every row, but changes its sender to a listener on the chip before.
+    """
     links, origin = target.links, sends.sender // target.tiles
     rows = np.flatnonzero(origin != sends.chip)
     origin, chip, nbytes = origin[rows], sends.chip[rows], sends.nbytes[rows]

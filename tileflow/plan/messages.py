@@ -1,9 +1,14 @@
 """The messages of a transfer, and how each of them gets to its place.
 
-A *parcel* is what a receiver wants as one whole: a region that several vertices share, all the
-other regions of one vertex's field, or all that a copy writes on one tile. The part of a parcel
-that lies on one tile is a *message* from that tile. A *delivery* is a parcel and a tile that wants
-it.
+A *parcel* is what a receiver wants as one whole. It is one of these:
+
+- A region that several vertices use.
+- All the regions of one vertex's field that no other vertex uses.
+- All that a copy writes on one tile.
+
+The part of a parcel that lies on one tile is a *message* from that tile. A *delivery* is a parcel
+and a tile that wants it. So a row that lies on 3 tiles, and that vertices on 5 tiles read, is one
+parcel, 3 messages and 5 deliveries. The 15 pairs of those are never listed.
 
 The exchange moves aligned words, and each of its instructions takes memory for the whole program.
 So a message travels from its place to its place only if its runs are long and keep their alignment.
@@ -46,7 +51,10 @@ class Deliveries:
 
 @dataclass(frozen=True)
 class Passage:
-    """What it takes to bring each message to another tile. Copies leave out their fixed cost."""
+    """What it takes to bring each message to another tile: a row for each.
+
+    The cycles of its copies leave out their fixed cost, which a tile pays once in a step.
+    """
 
     words: np.ndarray
     sends: np.ndarray  # instructions that start a run at the sender
@@ -113,7 +121,11 @@ def messages_of(transfer: Transfer, target: Target) -> Messages | None:
 
 
 def _loose_end(transfer: Transfer, deliveries: Deliveries, parcel_bytes: np.ndarray) -> np.ndarray:
-    """Padding follows a parcel in a landing buffer, and one that is all of a tile's part."""
+    """For each delivery, the bytes in its last, partial word, if that word can be written whole.
+
+    It can if only padding follows: in a landing buffer, or if the parcel is all that the tile holds
+    of the destination.
+    """
     nbytes = parcel_bytes[deliveries.parcel]
     is_whole_part = nbytes == transfer.destination.nbytes[deliveries.receiver]
     return np.asarray(nbytes % WORD_BYTES * (is_whole_part | transfer.shipping.is_to_landing))
@@ -153,7 +165,7 @@ def _runs(transfer: Transfer, piece: np.ndarray, message: np.ndarray) -> Runs:
 
 
 def _passage(runs: Runs, copy_cycles: np.ndarray, is_padded: bool) -> Passage:
-    """Decide which messages are packed and unpacked. Either copy goes by their joint runs."""
+    """Decide which messages are packed and unpacked. Each costs as much as a direct copy would."""
 
     def are_short(count: np.ndarray) -> np.ndarray:
         return (count > 1) & (runs.nbytes < count * SHORTEST_RUN_BYTES)

@@ -7,9 +7,14 @@ they lie at its source, and fall into runs in three ways:
 - An *arrival* is contiguous at the destination, so one instruction can receive it.
 - A *joint run* is both, so a copy can move it as one row.
 
-Runs are merged across the pieces that describe a message, so they depend only on where its bytes
-lie. Only the first `SAMPLED_RUNS` joint runs of a message are visited, and the rest are taken to be
-like those. That keeps the cost of a plan apart from its count of elements.
+Say that 8 consecutive halves go to the first 4 columns of a matrix with longer rows. That is one
+source run, two arrivals and two joint runs. Source runs and arrivals are what the manual calls the
+sender's and the receiver's *fragments*.
+
+A message is described by *pieces*, each a strided box at the source and its like at the
+destination. Runs are merged across the pieces, so they depend only on where the bytes lie. Only the
+first `SAMPLED_RUNS` joint runs of a message are visited, and the rest are taken to be like those.
+So the time to plan a message does not grow with its count of elements.
 """
 
 from typing import NamedTuple
@@ -22,9 +27,8 @@ from tileflow.numerics import inline, jit
 from tileflow.targets import VECTOR_BYTES, WORD_BYTES
 
 SAMPLED_RUNS = 128
-SOURCE, DESTINATION, LENGTH = range(
-    3
-)  # the columns of a sample, which has a row for each joint run
+# The columns of a sample, which has a row for each joint run.
+SOURCE, DESTINATION, LENGTH = range(3)
 _FINISHED = np.iinfo(np.int64).max  # in place of the address of a piece's next run
 _MIXER = 0x2545F4914F6CDD1D  # any large odd number would do
 
@@ -36,12 +40,12 @@ class Runs(NamedTuple):
     source_runs: np.ndarray
     arrivals: np.ndarray
     joint_runs: np.ndarray
-    covering_words: np.ndarray  # that its source runs touch
+    covering_words: np.ndarray  # the whole words that hold its source runs, which are what is sent
     ragged_bytes: np.ndarray  # at the ends of its arrivals, in words that they fill only in part
-    # A copy moves whole, aligned vectors where it can. These are the bytes for which it cannot.
-    word_bytes: np.ndarray  # that it can move in words
-    subword_bytes: np.ndarray
-    shifted_bytes: np.ndarray  # the part of the latter that changes its place within a word
+    # A copy within a tile is fastest in whole, aligned vectors. These bytes are in none.
+    word_bytes: np.ndarray  # they are in whole, aligned words
+    subword_bytes: np.ndarray  # they are not even in those
+    shifted_bytes: np.ndarray  # the subword bytes that change their place within a word
     digest: np.ndarray  # of its source runs: equal for messages of the same bytes
 
 
@@ -63,9 +67,10 @@ class _Pieces(NamedTuple):
 
 
 def measure(message: np.ndarray, read: Boxes, write: Boxes, itemsize: int, is_padded: bool) -> Runs:
-    """The runs of messages, from their pieces. Address 0 is aligned at both ends.
+    """The runs of some messages. The arguments have a row for each piece.
 
-    If the memory `is_padded`, every run is taken to begin at an aligned address.
+    `message` numbers the message that a piece belongs to, and `read` and `write` are its addresses
+    in elements, of which 0 is aligned. If the memory `is_padded`, every run is taken to be aligned.
     """
     pieces_of_message = np.bincount(message)
     nbytes = total(message, read.size, len(pieces_of_message)) * itemsize
