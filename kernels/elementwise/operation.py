@@ -20,7 +20,7 @@ from tileflow.kernels.elementwise.arithmetic import FILL, codelet
 from tileflow.kernels.elementwise.functions import FUNCTIONS, Outcome
 from tileflow.kernels.elementwise.operands import FIELDS, Form, Operands
 from tileflow.kernels.elementwise.spreading import vertex_fields
-from tileflow.kernels.rearrangement import lies_across
+from tileflow.kernels.rearrangement import readable_beside
 from tileflow.kernels.scalars import Numbers, Scalar, checked_scalar, merged, separated
 from tileflow.kernels.vectors import first_placed, is_overwritten_early, on_tiles_of
 from tileflow.parameters import convert
@@ -170,7 +170,7 @@ class Elementwise(Operation):
         out = self._placed_result(graph, shape, full_size)
         if not out.size:
             return out
-        full = {name: _rearranged(graph, x, out) for name, x in by_form[Form.FULL].items()}
+        full = {name: readable_beside(graph, x, out) for name, x in by_form[Form.FULL].items()}
         tile, fields = vertex_fields(graph, out, full, by_form[Form.BROADCAST])
         needs_copy = bool(tensors[1:]) and is_overwritten_early(full.get("y", arguments[1]), out)
         operands = Operands(tuple(forms), self.dtype)
@@ -223,15 +223,6 @@ class Fill(Operation):
         tile, fields = on_tiles_of(graph, x, out=x)
         with graph.compute_set(f"fill {x.name}") as step:
             step.add(FILL, tile, value=value, **fields)
-
-
-def _rearranged(graph: Graph, operand: Tensor, out: Tensor) -> Tensor:
-    """A full-size operand, or if it lies transposed to the result, a copy of it that does not."""
-    if graph.may_place(operand) or graph.may_place(out) or not lies_across(graph, operand, out):
-        return operand
-    copy = graph.clone(f"{operand.name} rearranged", out, operand.dtype)
-    graph.copy(operand, copy, f"rearrange {operand.name}")
-    return copy
 
 
 def _shape_of(tensors: Sequence[Tensor]) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from tileflow import Choice, Codelet, Graph, Occasion, Operation, Replication, T
 from tileflow.columns import split_bounds, total
 from tileflow.kernels.arguments import check_labels, check_same_shape
 from tileflow.kernels.elementwise.shares import Sharing
+from tileflow.kernels.rearrangement import readable_beside
 from tileflow.kernels.vectors import VECTOR_BYTES, first_placed, on_tiles_of, shares_elements
 from tileflow.parameters import convert
 
@@ -149,6 +150,9 @@ class Spread(Operation):
         if self.whole_rows:
             tile, fields = _on_tiles_of_rows(graph, home, cut)
         else:
+            for name in self.cut:
+                if name not in self.codelet.writes + self.codelet.updates:
+                    cut[name] = tensors[name] = readable_beside(graph, cut[name], home)
             tile, fields = on_tiles_of(graph, home, **cut)
         for name, tensor in tensors.items():
             fields.setdefault(name, tensor if tensor.ndim else tensor[None])

@@ -29,6 +29,7 @@ from tileflow.kernels.random.arithmetic import (
     threshold_of,
 )
 from tileflow.kernels.random.hardware import hardware_mask
+from tileflow.kernels.rearrangement import readable_beside
 from tileflow.kernels.scalars import Numbers, Scalar, checked_scalar, merged, separated
 from tileflow.kernels.vectors import on_tiles_of
 from tileflow.numerics import WORKERS
@@ -120,6 +121,8 @@ class Dropout(Operation):
         self, graph: Graph, choice: Choice, x: Tensor, home: Tensor, *scalars: Tensor
     ) -> Tensor:
         out = graph.clone("dropout", home, x.dtype)
+        if not self.only_copies:
+            x = readable_beside(graph, x, out)
         tile, fields = on_tiles_of(graph, out, out=out, x=x)
         if self.only_copies:
             graph.copy(x, out, out.name)

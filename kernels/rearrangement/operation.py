@@ -17,7 +17,8 @@ from tileflow.kernels.rearrangement.routes import Route, Stop
 from tileflow.kernels.rearrangement.sides import MOST_PIECES, Sides, is_surely_plain
 
 PLAIN = 0
-# A route with more than `MOST_PIECES`, and so many times the pieces of another, is a last resort.
+# Pieces take time to plan. So a route is a last resort if it has more than `MOST_PIECES`, and also
+# more than this many times the pieces of the route with the fewest.
 MOST_PIECES_RATIO = 3
 MOST_SLICES = 8  # since each has about as many pieces to plan as the whole
 MARGIN = 1.1  # by which a route must beat the plain copy, since the estimates are rough
@@ -63,10 +64,20 @@ def _most_slices(route: Route, sides: Sides) -> int:
     return int(np.clip(grains, 1, MOST_SLICES))
 
 
-def lies_across(graph: Graph, operand: Tensor, home: Tensor) -> bool:
-    """Whether a plain exchange is not the fastest way to bring an operand to another's mapping."""
+def readable_beside(graph: Graph, operand: Tensor, home: Tensor) -> Tensor:
+    """What an elementwise step on the tiles of `home` should read, for an operand of its shape.
+
+    That is the operand itself, if the step's own exchange is the fastest way to bring it there.
+    Otherwise, as when it lies transposed to `home`, it is a rearranged copy.
+    """
+    if graph.may_place(operand) or graph.may_place(home):
+        return operand
     routes = candidates(graph, operand, home)
-    return routes is not None and np.argmin(routes.main.compute_cycles) != PLAIN
+    if routes is None or np.argmin(routes.main.compute_cycles) == PLAIN:
+        return operand
+    copy = graph.clone(f"{operand.name} rearranged", home, operand.dtype)
+    graph.copy(operand, copy, f"rearrange {operand.name}")
+    return copy
 
 
 def emit(graph: Graph, choice: Choice, source: Tensor, destination: Tensor, name: str) -> None:

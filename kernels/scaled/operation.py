@@ -8,6 +8,7 @@ import numpy as np
 
 from tileflow import Choice, Graph, Operation, Replication, Tensor, TileflowError
 from tileflow.kernels.arguments import check_same_shape, floating
+from tileflow.kernels.rearrangement import readable_beside
 from tileflow.kernels.scalars import Numbers, Scalar, checked_scalar, merged, separated
 from tileflow.kernels.scaled.arithmetic import SCALED_ADD
 from tileflow.kernels.vectors import is_overwritten_early, on_tiles_of
@@ -69,6 +70,7 @@ class ScaledAdd(Operation):
     def emit(self, graph: Graph, choice: Choice, x: Tensor, y: Tensor, *scales: Tensor) -> None:
         a, b = merged(self.numbers, scales)
         form, path = get_args(Form).index(self.form), get_args(Path).index(self.path)
+        y = readable_beside(graph, y, x)
         codelet = replace(SCALED_ADD, gathers=("y",)) if is_overwritten_early(y, x) else SCALED_ADD
         tile, fields = on_tiles_of(graph, x, x=x, y=y)
         with graph.compute_set(f"scaled add to {x.name}") as step:

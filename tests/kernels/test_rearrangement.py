@@ -306,6 +306,54 @@ def test_an_elementwise_operand_that_lies_transposed_is_rearranged(in_place):
     assert_run(g.plan().run("sync"), sum=values + values.T)
 
 
+@tfl.codelet(updates="total", slots=lambda total: total.size)
+def accumulate(total, term):
+    total += term
+
+
+@pytest.mark.parametrize("is_same_variable", [False, True])
+@pytest.mark.parametrize(
+    "add_to",
+    [
+        lambda g, x, y: tfl.kernels.scaled_add(g, x, y, form="x+by"),
+        lambda g, x, y: tfl.kernels.spread(g, accumulate, total=x, term=y),
+    ],
+)
+def test_so_is_that_of_a_scaled_add_or_a_spread_codelet(add_to, is_same_variable):
+    g = graph(16)
+    values = np.random.default_rng(0).integers(-99, 99, (128, 128)).astype("f2")
+    g.map_linear(x := g.input("x", values))
+    g.map_linear(y := g.input("y", values))
+    add_to(g, x, x.T if is_same_variable else y.T)
+    g.output("sum", x)
+    assert "(transpose" in steps(g.plan())[0]
+    assert_run(g.plan().run("sync"), sum=values + values.T)
+
+
+def test_so_is_that_of_a_dropout_which_lies_across_its_reference():
+    g = graph(16)
+    values = np.random.default_rng(0).integers(-99, 99, (128, 128)).astype("f2")
+    g.map_linear(x := g.input("x", values))
+    g.output("y", tfl.kernels.dropout(g, x.T, keep=0.5, modifier=0, reference=x))
+    assert "(transpose" in steps(g.plan())[0]
+    assert_run(g.plan().run("sync"), y=g.reference()["y"].astype("f2"))
+
+
+def test_a_dense_layer_does_not_fetch_its_gradient_element_by_element():
+    """That would take some 18 cycles for each of a tile's weights."""
+    run = tfl.run("train-step", method="dense", rows=256, cols=256, tiles=8, values=False)
+    assert run["profile/copy_cycles"].max() < 256 * 256 / 8
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_empty_view_can_be_broadcast():
+    g = graph(5, ipus=2)
+    x, y = g.input("x", np.ones((4, 2, 8), "f2")), g.input("y", np.ones((3, 0, 2, 8), "f2"))
+    g.copy(x[:0], y)
+    g.output("y", y)
+    assert_run(g.plan().run("sync"), y=np.ones((3, 0, 2, 8), "f2"))
+
+
 def random_side(g, rng, name, values):
     """A view with these values, of an input that has a random margin, axis order and mapping."""
     axes = rng.permutation(values.ndim)
