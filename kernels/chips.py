@@ -8,7 +8,7 @@ cut would take as a `CutLoad`, and `fastest_cut` picks one.
 A shared operand that is free to be placed can live *at the ends*: on the first and the last card
 that need it. Half of it then travels up the ladder and half down, which is the least that can cross
 the middle. If all its users hold an even part, nearly all of it must reach each end, which takes up
-to twice as long, but less memory on the fullest chip. `with_even_homes` offers the chooser both.
+to twice as long, but less memory on the fullest chip. `with_choice_of_homes` offers both.
 """
 
 import itertools
@@ -77,20 +77,28 @@ class ChipCut:
         return np.moveaxis(grid, axis, -1).reshape(-1, self.parts[axis])
 
 
-def chip_cuts(chips: int, sizes: Sequence[int]) -> list[ChipCut]:
+def chip_cuts(chips: int, sizes: Sequence[int], summed_axis: int | None = None) -> list[ChipCut]:
     """The cuts that use the most chips, of axes that can have at most so many parts.
 
-    Those that cut the later axes most come first, and so win ties.
+    A sum among chips can cost more than further chips save, so the largest cuts that leave a
+    `summed_axis` whole are listed too. Those that cut the later axes most come first, and win ties.
     """
-    grids = [tuple(map(min, parts, sizes)) for parts in factorisations(chips, len(sizes))]
-    most = max(map(math.prod, grids))
+    grids = _largest_grids(chips, sizes)
+    if summed_axis is not None:
+        grids |= _largest_grids(chips, [1 if k == summed_axis else n for k, n in enumerate(sizes)])
     cuts = []
-    for parts in sorted({parts for parts in grids if math.prod(parts) == most}):
+    for parts in sorted(grids):
         whole = [axis for axis, count in enumerate(parts) if count == 1]
         divided = [axis for axis, count in enumerate(parts) if count > 1]
         for order in itertools.permutations(reversed(divided)):
             cuts.append(ChipCut(parts, (*whole, *order)))
     return cuts
+
+
+def _largest_grids(chips: int, sizes: Sequence[int]) -> set[tuple[int, ...]]:
+    grids = [tuple(map(min, parts, sizes)) for parts in factorisations(chips, len(sizes))]
+    most = max(map(math.prod, grids))
+    return {parts for parts in grids if math.prod(parts) == most}
 
 
 def factorisations(number: int, factors: int) -> list[tuple[int, ...]]:
@@ -139,9 +147,9 @@ class Uses:
         return Uses(self.part[holds], self.chip[holds], self.parts)
 
     def in_turn(self, part: np.ndarray) -> np.ndarray:
-        """A chip for each of some pieces, of these parts. Each part must have a user.
+        """A chip for each of some portions, of these parts. Each part must have a user.
 
-        A stretch of pieces with the same users is cut evenly among them, so that neighbours stay
+        A stretch of portions with the same users is cut evenly among them, so that neighbours stay
         together. Where stretches are too short for that, the users take turns.
         """
         first, users = starts(self.counts)[part], self.counts[part]
@@ -181,8 +189,8 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Pieces:
-    """Equal pieces of an operand, a row for each."""
+class Portions:
+    """Equal portions of an operand, a row for each."""
 
     part: np.ndarray  # that it belongs to
     chip: np.ndarray  # that holds it
@@ -194,17 +202,17 @@ class Demand:
 
     uses: Uses
     nbytes: int  # of the whole operand
-    lies: Pieces | None = None  # or None if it counts as free to be placed
+    lies: Portions | None = None  # or None if it counts as free to be placed
 
     def multicasts(self, at_ends: bool) -> np.ndarray:
         """Its payloads, as the four columns that `Target.multicast_time` takes."""
-        pieces = self.lies or self._placed(at_ends)
+        portions = self.lies or self._placed(at_ends)
         parts_covered = 1 if self.lies else np.count_nonzero(self.uses.counts) / self.uses.parts
-        piece_bytes = self.nbytes * parts_covered / max(len(pieces.part), 1)
-        example, alike = distinct(pieces.part, pieces.chip)
-        nbytes = np.ceil(np.bincount(alike) * piece_bytes).astype(np.int64)
-        payload, use = pick(self.uses.counts, pieces.part[example])
-        origin = pieces.chip[example]
+        portion_bytes = self.nbytes * parts_covered / max(len(portions.part), 1)
+        example, alike = distinct(portions.part, portions.chip)
+        nbytes = np.ceil(np.bincount(alike) * portion_bytes).astype(np.int64)
+        payload, use = pick(self.uses.counts, portions.part[example])
+        origin = portions.chip[example]
         return np.stack([payload, origin[payload], self.uses.chip[use], nbytes[payload]])
 
     def most_held(self, at_ends: bool) -> float:
@@ -212,12 +220,12 @@ class Demand:
         chip = self._placed(at_ends).chip
         return float(self.nbytes * np.bincount(chip, minlength=1).max() / max(len(chip), 1))
 
-    def _placed(self, at_ends: bool) -> Pieces:
-        """The parts that are used, in enough pieces for every holder to have one."""
+    def _placed(self, at_ends: bool) -> Portions:
+        """The parts that are used, in enough portions for every holder to have one."""
         holders, used = self.uses.holders(at_ends), np.flatnonzero(self.uses.counts)
         holding_chips = np.count_nonzero(np.bincount(holders.chip))
         part = np.repeat(used, ceil_div(holding_chips, max(len(used), 1)))
-        return Pieces(part, holders.in_turn(part))
+        return Portions(part, holders.in_turn(part))
 
 
 @dataclass(frozen=True)
@@ -245,7 +253,9 @@ def fastest_cut(target: Target, loads: Sequence[CutLoad]) -> CutLoad:
     return loads[0] if len(loads) == 1 else min(loads, key=lambda load: load.cycles(target))
 
 
-def with_even_homes(candidates: Candidates, target: Target, load: CutLoad | None) -> Candidates:
+def with_choice_of_homes(
+    candidates: Candidates, target: Target, load: CutLoad | None
+) -> Candidates:
     """Candidates that were estimated for even homes, with the option `at_ends`.
 
     If the ends are faster, each candidate comes twice. `load` is None if there is no such choice.

@@ -7,7 +7,7 @@ import numpy as np
 
 from tileflow import Candidates, Estimate, Graph, Slicing, Tensor
 from tileflow.columns import ceil_div, count_distinct, total
-from tileflow.kernels.chips import ChipCut, with_even_homes
+from tileflow.kernels.chips import ChipCut, with_choice_of_homes
 from tileflow.kernels.gradw import metainfo
 from tileflow.kernels.gradw.arithmetic import STATE_BYTES
 from tileflow.kernels.gradw.chip_cuts import cut_by_links, on_chips
@@ -68,7 +68,7 @@ def partition_candidates(graph: Graph, job: Job, q: Tensor, s: Tensor) -> Candid
             regions=load.regions * job.share_count,
         ),
     )
-    return with_even_homes(candidates, job.target, among_chips)
+    return with_choice_of_homes(candidates, job.target, among_chips)
 
 
 def _shapes(tiles: int) -> list[Shape]:

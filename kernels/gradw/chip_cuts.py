@@ -10,7 +10,7 @@ from tileflow.kernels.chips import (
     ChipCut,
     CutLoad,
     Demand,
-    Pieces,
+    Portions,
     Sample,
     Uses,
     chip_cuts,
@@ -62,15 +62,15 @@ def panel_count(job: Job, operand: Tensor) -> int:
     return int(ceil_div(operand.shape[1], job.block) * job.ratio)
 
 
-def _where_it_lies(graph: Graph, job: Job, operand: Tensor) -> Pieces | None:
+def _where_it_lies(graph: Graph, job: Job, operand: Tensor) -> Portions | None:
     if graph.may_place(operand):
         return None
     sample = Sample.of(operand, job.target)
-    return Pieces(sample.index[:, 1] // job.kind.side, sample.chip)
+    return Portions(sample.index[:, 1] // job.kind.side, sample.chip)
 
 
 def _demand(
-    job: Job, operand: Tensor, panel: np.ndarray, chip: np.ndarray, lies: Pieces | None
+    job: Job, operand: Tensor, panel: np.ndarray, chip: np.ndarray, lies: Portions | None
 ) -> Demand:
     """`panel` and `chip` have a row for each block."""
     uses = Uses.of(panel, chip, panel_count(job, operand))

@@ -206,3 +206,9 @@ def test_a_sample_names_the_chips_that_hold_its_elements():
     sample = Sample.of(x.T, g.target)
     assert (sample.chip == sample.index[:, 1] // 10 * 3 + sample.index[:, 0] // 10).all()
     assert np.bincount(sample.chip).tolist() == [16] * 6
+
+
+def test_a_small_product_leaves_chips_out_rather_than_cut_its_sums():
+    """Seven grains of columns cannot use eight chips, and the two grains of k could."""
+    run = tfl.run("matmul", m=200, k=19, n=99, ipus=8, tiles=3, values=False)
+    assert choices(run, "matmul")["chips"] == "1x1x7"

@@ -7,7 +7,7 @@ import numpy as np
 
 from tileflow import Candidates, Estimate, Slicing, TileflowError
 from tileflow.columns import ceil_div, expand, part_counts
-from tileflow.kernels.chips import ChipCut, with_even_homes
+from tileflow.kernels.chips import ChipCut, with_choice_of_homes
 from tileflow.kernels.grids import check_pinned, spelt
 from tileflow.kernels.products.dense.chip_cuts import cut_by_links, given_cut
 from tileflow.kernels.products.dense.costs import MOST_ROWS, state_bytes
@@ -56,9 +56,9 @@ class _Load:
 
 def dense_candidates(work: DenseWork, pinned: Pinned) -> Candidates:
     if cut := given_cut(work, bool(pinned)):
-        return with_even_homes(_under_cut(work, cut, pinned), work.graph.target, None)
+        return with_choice_of_homes(_under_cut(work, cut, pinned), work.graph.target, None)
     load = cut_by_links(work)
-    return with_even_homes(_under_cut(work, load.cut, pinned), work.graph.target, load)
+    return with_choice_of_homes(_under_cut(work, load.cut, pinned), work.graph.target, load)
 
 
 def _under_cut(work: DenseWork, cut: ChipCut, pinned: Pinned) -> Candidates:

@@ -10,7 +10,7 @@ from tileflow.kernels.chips import (
     ChipCut,
     CutLoad,
     Demand,
-    Pieces,
+    Portions,
     Sample,
     Uses,
     chip_cuts,
@@ -56,7 +56,8 @@ def cut_by_links(work: DenseWork) -> CutLoad:
 
     of_a = sample(work.a) if work.sharded else None
     of_b = None if work.has_copies else sample(work.b)
-    loads = [_load(work, cut, of_a, of_b) for cut in chip_cuts(len(graph.chips), sizes)]
+    cuts = chip_cuts(len(graph.chips), sizes, summed_axis=K)
+    loads = [_load(work, cut, of_a, of_b) for cut in cuts]
     return fastest_cut(graph.target, loads)
 
 
@@ -91,4 +92,4 @@ def _demand(
         entry = np.ravel_multi_index(tuple(sample.index[:, :-2].T), operand.shape[:-2])
         index = np.column_stack([entry, index])
     place = ((index // work.grain[axes] + 1) * parts - 1) // work.grains[axes]
-    return Demand(uses, nbytes, Pieces(np.ravel_multi_index(tuple(place.T), parts), sample.chip))
+    return Demand(uses, nbytes, Portions(np.ravel_multi_index(tuple(place.T), parts), sample.chip))

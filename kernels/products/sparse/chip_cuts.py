@@ -8,7 +8,7 @@ from tileflow.columns import ceil_div
 from tileflow.kernels.chips import (
     CutLoad,
     Demand,
-    Pieces,
+    Portions,
     Sample,
     Uses,
     chip_cuts,
@@ -27,7 +27,7 @@ def cut_by_links(work: SparseWork) -> CutLoad:
     equal layers is free to place its input, and yet all should choose alike.
     """
     target, pattern = work.graph.target, work.pattern
-    cuts = chip_cuts(target.ipus, [pattern.width, pattern.height])
+    cuts = chip_cuts(target.ipus, [pattern.width, pattern.height], summed_axis=COLS)
     weights = _weight_sample(work)
     works = [replace(work, cut=cut) for cut in cuts] if work.has_sections else [work]
     return fastest_cut(target, [_load(each, weights) for each in works])
@@ -38,7 +38,7 @@ def weight_link_cycles(work: SparseWork) -> int:
     target, sample = work.graph.target, _weight_sample(work)
     if work.batch_chips > 1 and work.w.shape[0] == 1:
         chips = np.arange(work.batch_chips)
-        lies = Pieces(np.zeros_like(sample.chip), sample.chip) if sample else None
+        lies = Portions(np.zeros_like(sample.chip), sample.chip) if sample else None
         demand = Demand(Uses.of(np.zeros_like(chips), chips, 1), _nbytes(work), lies)
     elif sample:
         demand = _weight_demand(work, sample)
@@ -75,7 +75,7 @@ def _weight_demand(work: SparseWork, sample: Sample) -> Demand:
     """Each chip's blocks are one part, which that chip alone needs."""
     user, chips = np.empty_like(work.chip_of_block), np.arange(work.cut.count)
     user[work.pattern.stored_at] = work.chip_of_block
-    lies = Pieces(user[sample.index[:, 1]], sample.chip)
+    lies = Portions(user[sample.index[:, 1]], sample.chip)
     return Demand(Uses.of(chips, chips, len(chips)), _nbytes(work), lies)
 
 

@@ -19,7 +19,7 @@ from tileflow import (
 )
 from tileflow.columns import ceil_div
 from tileflow.kernels.arguments import partial_type
-from tileflow.kernels.chips import ChipCut, with_even_homes
+from tileflow.kernels.chips import ChipCut, with_choice_of_homes
 from tileflow.kernels.grids import replicas
 from tileflow.kernels.masks import FrozenMask, sparse_weights
 from tileflow.kernels.products.operands import check_copy_for_each_chip
@@ -136,7 +136,7 @@ class SparseMatmul(Operation):
         load = cut_by_links(work) if target.ipus > work.batch_chips else None
         work = replace(work, cut=load.cut) if load else work
         shapes = [self.pins.shape] if self.pins.shape else shapes_of(work, self.pins)
-        return with_even_homes(sparse_candidates(work, self.pins, shapes), target, load)
+        return with_choice_of_homes(sparse_candidates(work, self.pins, shapes), target, load)
 
     def _work(self, graph: Graph, w: Tensor, s: Tensor) -> SparseWork:
         """The work with the plainest cut, in which chips that share the matrix divide its rows."""
