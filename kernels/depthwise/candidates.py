@@ -79,6 +79,13 @@ class _Vertex:
         return self.inputs - self.batch * inner
 
     @property
+    def kernel_rows_met(self) -> np.ndarray:
+        """By each of the busiest worker's outputs. With few rows, they do not average out."""
+        mean = self.down.taps_met
+        rows_per_worker = np.maximum(self.batch * self.down.outputs / WORKERS, 1)
+        return mean + (np.ceil(mean) - mean) / rows_per_worker
+
+    @property
     def most_entries(self) -> np.ndarray:
         """A bound on the length of a worker's list."""
         return self.down.taps * (ceil_div(self.outputs, WORKERS) + 1)
@@ -121,6 +128,7 @@ def estimated(grids: GridList, correlation: Correlation, x: Tensor, target: Targ
         received_bytes=turns * channels * halo_bytes,
         messages=turns * vertex.groups * NEIGHBOURHOOD,
         copied_bytes=turns * channels * operand_bytes,
+        copied_runs=turns * vertex.groups * vertex.depth * vertex.batch * vertex.down.inputs,
         temporary_bytes=turns * channels * operand_bytes + scratch_bytes,
     )
 
@@ -180,7 +188,7 @@ def _within_limits(grids: GridList, correlation: Correlation, target: Target) ->
 
 def _vertex_cycles(vertex: _Vertex, partials: np.dtype) -> np.ndarray:
     """The first worker has the most to do in every launch, so its slots decide."""
-    outputs, kernel_rows = vertex.outputs, vertex.down.taps_met
+    outputs, kernel_rows = vertex.outputs, vertex.kernel_rows_met
     shares_an_output = outputs % WORKERS > 0
     entries = kernel_rows * (outputs / WORKERS + shares_an_output)
     terms = kernel_rows * np.ceil(outputs * vertex.across.taps_met / WORKERS)

@@ -128,6 +128,7 @@ def _cycles(candidates: Candidates, target: Target, slices: np.ndarray) -> np.nd
             received_bytes=main.received_bytes / slices + slicing.received_per_slice,
             paired_bytes=main.paired_bytes / slices,
             copied_bytes=main.copied_bytes / slices,
+            copied_runs=main.copied_runs / slices,
         )
     cycles = slices * main.count * estimated_cycles(target, one_slice)
     for step in candidates.others:

@@ -36,6 +36,7 @@ class Estimate:
     copied_bytes: Column = 0  # within the tile
     temporary_bytes: Column = 0  # that it holds only during this step
     count: Column = 1  # how often the step runs, which is 0 where a candidate has no such step
+    copied_runs: Column = 1  # the contiguous runs that `copied_bytes` lie in
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ def estimated_cycles(target: Target, step: Estimate) -> Any:
     """
     may_pair = target.paired_receive & (step.received_bytes >= step.messages * LEAST_PAIRED_BYTES)
     exchange = _receiving(target, step.received_bytes, step.paired_bytes * may_pair, step.messages)
-    return target.sync_cycles + exchange + target.copy_time(step.copied_bytes) + step.compute_cycles
+    copying = target.copy_time(step.copied_bytes, step.copied_runs)
+    return target.sync_cycles + exchange + copying + step.compute_cycles
 
 
 def _receiving(target: Target, nbytes: Any, paired_bytes: Any, fragments: Any) -> Any:
