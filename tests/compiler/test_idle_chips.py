@@ -112,7 +112,7 @@ def product_and_sum(g, x, w):
 
 
 def test_a_graph_is_as_fast_as_on_the_best_smaller_machine():
-    x, w = small(16, 32), small(32, 16)
+    x, w = small(16, 32), small(32, 64)
     run = product_and_sum(auto_graph(), x, w).plan().run()
     plain = [product_and_sum(auto_graph(ipus, "model"), x, w).plan() for ipus in (1, 2, 4)]
     times = [plan.profile.total_cycles.item() for plan in plain]
@@ -214,7 +214,7 @@ def test_a_program_whose_cycles_are_unknown_keeps_all_its_chips():
     hidden = tfl.Codelet("hidden", lambda _: None, lambda _: tfl.Cost(0, known=False), writes="x")
 
     def plan(parallel):
-        g = product_and_sum(auto_graph(4, parallel), small(16, 32), small(32, 16))
+        g = product_and_sum(auto_graph(4, parallel), small(16, 32), small(32, 64))
         g.map(x := g.tensor("hidden", 4), 0)
         with g.compute_set("hidden") as step:
             step.add(hidden, 0, x=x)
