@@ -55,9 +55,12 @@ def _transpose(x: Field, out: Field) -> None:
             for top in range(0, out.shape[vertex, 1] * rows, rows):
                 for col in range(left, left + block):
                     present = min(rows, height - top) if col < width else 0
-                    for row in range(rows):
+                    # One expression for both would go through float64, which quiets a NaN.
+                    for row in range(present):
                         source = np.uint64(x.offset[vertex] + (top + row) * width + col)
-                        out.data[np.uint64(written + row)] = x.data[source] if row < present else 0
+                        out.data[np.uint64(written + row)] = x.data[source]
+                    for row in range(max(present, 0), rows):
+                        out.data[np.uint64(written + row)] = 0
                     written += rows
 
 
