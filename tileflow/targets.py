@@ -118,12 +118,16 @@ class Target:
         scheduled = np.maximum(busy + slack, LEAST_SLACK * busy)
         return (messages > 0) * (self.exchange_cycles + np.rint(scheduled))
 
+    def link_seconds(self, link_bytes: np.ndarray) -> float:
+        """How long the busiest link takes over its part of the loads that `links.loads` gives."""
+        return float((link_bytes / self.links.width).max(initial=0) / self.link_bandwidth)
+
     def link_time(self, link_bytes: np.ndarray, rounds: int = 1) -> int:
-        """Cycles for the links to carry the loads that `links.loads` gives: the busiest decides.
+        """Cycles for the links to carry these loads, with their fixed costs.
 
         Each further round of a relay is another exchange, after a barrier between neighbours.
         """
-        seconds = (link_bytes / self.links.width).max(initial=0) / self.link_bandwidth
+        seconds = self.link_seconds(link_bytes)
         further_rounds = (rounds - 1) * (self.link_cycles + self.sync_time(True, chips=2))
         return self.link_cycles + further_rounds + math.ceil(seconds * self.clock) if seconds else 0
 
@@ -144,12 +148,9 @@ class Target:
         hops = 2 * (1 + (chips or self.ipus) // 4)
         return self.sync_cycles + between_chips * (self.link_sync_cycles + hops * self.hop_cycles)
 
-    def copy_time(
-        self, nbytes: Any, runs: Any = 1, word_bytes: Any = 0, subword_bytes: Any = 0
-    ) -> Any:
-        """Cycles for a tile to copy `nbytes` within its own memory, as in `copy_work`."""
-        work = self.copy_work(nbytes, runs, word_bytes, subword_bytes)
-        return (nbytes > 0) * (self.copy_cycles + work)
+    def copy_time(self, nbytes: Any, runs: Any = 1) -> Any:
+        """Cycles for a tile to copy `nbytes` of whole vectors, in so many contiguous runs."""
+        return (nbytes > 0) * (self.copy_cycles + self.copy_work(nbytes, runs))
 
     def copy_work(self, nbytes: Any, runs: Any, word_bytes: Any = 0, subword_bytes: Any = 0) -> Any:
         """The cycles that `nbytes` in so many contiguous runs add to a tile's copies.

@@ -76,6 +76,7 @@ def totals(schedule: Schedule, memory: Memory, findings: Findings) -> dict[str, 
     flops = np.array(
         [each.flops * site.replicas for each, site in zip(accounts, sites, strict=True)]
     )
+    link_bytes = counts[:, None] * [account.moving.link_bytes for account in accounts]
     return {
         **by_tile,
         "total_cycles": total_cycles,
@@ -84,7 +85,8 @@ def totals(schedule: Schedule, memory: Memory, findings: Findings) -> dict[str, 
         "step_flops": flops,
         "count": counts,
         "counted": np.array([account.counted for account in accounts]),
-        "link_bytes": counts[:, None] * [account.moving.link_bytes for account in accounts],
+        "link_bytes": link_bytes,
+        "link_bound_seconds": schedule.target.link_seconds(link_bytes.sum(axis=0)),
         "link_cycles": counts * [account.moving.link_cycles for account in accounts],
         "host_cycles": counts * [account.moving.host_cycles for account in accounts],
         "memory_bytes": memory.by_category(),

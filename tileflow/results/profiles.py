@@ -118,8 +118,6 @@ def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Datase
     """Cycles, traffic and memory. A repeated step appears once, with its totals and its count."""
     target, values = schedule.target, totals(schedule, memory, findings)
     tile, links = np.arange(target.total_tiles), target.links
-    busiest_link_bytes = (values["link_bytes"].sum(axis=0) / links.width).max(initial=0)
-    values["link_bound_seconds"] = busiest_link_bytes / target.link_bandwidth
     return xr.Dataset(
         {
             name: _variable(dims, values[name], {"units": units, "long_name": meaning}, len(tile))
