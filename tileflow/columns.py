@@ -40,6 +40,11 @@ def total(group: np.ndarray, amounts: ArrayLike, groups: int) -> np.ndarray:
     return sums
 
 
+def row_major_strides(shape: np.ndarray) -> np.ndarray:
+    """The strides [box, axis] of boxes of these shapes, each packed with its last axis fastest."""
+    return np.asarray(shape.prod(axis=1, keepdims=True) // shape.cumprod(axis=1))
+
+
 def distinct(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A table's distinct rows, as row numbers in sorted order, and each row's place among them."""
     if not len(columns[0]):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tileflow import Field, Graph, Regions, Tensor
-from tileflow.columns import distinct, starts, total
+from tileflow.columns import distinct, row_major_strides, starts, total
 from tileflow.kernels.elementwise.operands import Walks
 from tileflow.kernels.vectors import on_tiles_of
 
@@ -67,7 +67,7 @@ def _parts_and_walks(homes: _Homes, operand: Tensor) -> tuple[Regions, Field]:
     part_counts = np.bincount(vertex[example])
     parts = operand.boxes(part_start[example], part_shape[example]).grouped(part_counts)
 
-    strides = np.where(is_repeated, 0, _row_major_strides(part_shape))
+    strides = np.where(is_repeated, 0, row_major_strides(part_shape))
     walks = Walks(
         region=part - starts(part_counts)[vertex],
         offset=((start - part_start) * strides).sum(axis=1),
@@ -97,7 +97,3 @@ def _enclosing_parts(
         np.where(takes_hull, hull_start[vertex], start),
         np.where(takes_hull, hull_shape[vertex], shape),
     )
-
-
-def _row_major_strides(shape: np.ndarray) -> np.ndarray:
-    return shape.prod(axis=1, keepdims=True) // np.cumprod(shape, axis=1)

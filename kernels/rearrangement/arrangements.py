@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tileflow import Tensor
+from tileflow.columns import row_major_strides
 from tileflow.kernels.rearrangement.blocks import Blocks, Order, merged
 
 SAMPLED_ELEMENTS = 64
@@ -108,9 +109,7 @@ def _probe(tensor: Tensor, blocks: Blocks) -> _Probed:
 
 
 def _packed_strides(shape: np.ndarray, order: Order) -> np.ndarray:
-    ordered = shape[:, order]
-    strides = ordered.prod(axis=1, keepdims=True) // ordered.cumprod(axis=1)
-    return np.asarray(strides[:, np.argsort(order)])
+    return np.asarray(row_major_strides(shape[:, order])[:, np.argsort(order)])
 
 
 def _commonest_order(blocks: Blocks, strides: np.ndarray) -> Order:

@@ -185,7 +185,9 @@ class SparseWork:
     @cached_property
     def chip_of_block(self) -> np.ndarray:
         """Among the chips that share the matrix. Without sections, that is only roughly so."""
-        sections = Sections.of(self.pattern, self.row_chips, self.col_chips)
+        sections = self.sections
+        if not self.has_sections:
+            sections = Sections.of(self.pattern, self.row_chips, self.col_chips)
         col_part, row_part = sections.of_col[self.pattern.col], sections.of_row[self.pattern.row]
         return np.asarray(self.cut.chip(col_part, row_part))
 
