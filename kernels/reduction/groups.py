@@ -13,6 +13,7 @@ import numpy as np
 
 from tileflow import Graph, Tensor
 from tileflow.columns import ceil_div, distinct, prime_factors, total
+from tileflow.kernels.reduction.stages import Assignment
 from tileflow.kernels.reduction.strips import Strips
 
 UNEVENNESS = 1.05  # by which a cut along an earlier axis may be worse, and still be preferred
@@ -92,19 +93,24 @@ class Groups:
         shape[:, axis] = high - low
         return Strips(section[row], start, shape, self.chips[group, member[row]])
 
-    def shared(self, sections: int) -> Strips:
-        """So many copies of each box, each of which some neighbouring members share evenly."""
+    def shared(self, sections: int, tiles: int) -> Assignment:
+        """So many copies of each box, each of which some neighbouring members share evenly.
+
+        Each member deals its part among its chip's `tiles`.
+        """
         member, sharers = np.arange(self.members), self.members // sections
         section, nth = np.divmod(member, sharers)
-        return self.strips(section, member, owned_part(nth, sharers), sharers)
+        strips = self.strips(section, member, owned_part(nth, sharers), sharers)
+        return strips.dealt(tiles, self.grain)
 
-    def shared_chunk(self, sections: int, chunk: int, chunks: int) -> Strips:
+    def shared_chunk(self, sections: int, tiles: int, chunk: int, chunks: int) -> Assignment:
         """As `shared`, but just one of so many `chunks` of each part that a member will own."""
         member, nth_part = np.indices((self.members, sections)).reshape(2, -1)
         sharers = self.members // sections
         section, nth = np.divmod(member, sharers)
         part = owned_part(nth, sharers) * sections + nth_part
-        return self.strips(section, member, part * chunks + chunk, self.members * chunks)
+        strips = self.strips(section, member, part * chunks + chunk, self.members * chunks)
+        return strips.dealt(tiles, self.grain)
 
     @property
     def _units(self) -> np.ndarray:

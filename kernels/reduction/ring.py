@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Graph, Regions, Tensor
+from tileflow import Codelet, Graph, Regions, Tensor
 from tileflow.kernels.elementwise import operation as elementwise
 from tileflow.kernels.reduction.groups import ChipRuns, Groups, owned_part
 from tileflow.kernels.reduction.ring_codelets import RING_MOVE, ring_add
@@ -97,7 +97,7 @@ def sum_round_ring(graph: Graph, terms: Tensor, dtype: DTypeLike, groups: Groups
     assert sums is not None
 
     def at_owners(sums: Tensor, depth: int) -> Assignment:
-        return groups.shared(depth).dealt(graph.target.tiles, groups.grain)
+        return groups.shared(depth, graph.target.tiles)
 
     return sum_in_stages(graph, "reduce-scatter", sums, dtype, [1], at_owners)
 
@@ -133,68 +133,107 @@ class _Summing:
 
     def emit_step(self, before: Tensor | None, hops_left: int) -> Tensor:
         """Pass the sums one chip on, to so many hops from their owners, and add the terms there."""
-        graph, ring, cells, terms = self.graph, self.ring, self.cells, self.terms
+        ring, cells, terms = self.ring, self.cells, self.terms
         member = ring.onwards(self.owner, -self.direction * hops_left)
-        tiles = graph.target.tiles
-        tile = self.groups.chips[self.group, member] * tiles + cells.tile % tiles
+        tile = self._tiles_on(member)
         sections = len(ring.directions) // ring.pieces
-        sums = graph.tensor("ring reduce-scatter", (sections, *terms.shape[1:]), terms.dtype)
+        sums = self.graph.tensor("ring reduce-scatter", (sections, *terms.shape[1:]), terms.dtype)
         out, own = cells.boxes(sums, cells.section), cells.boxes(terms, member)
-        graph.map(out, tile)
+        self.graph.map(out, tile)
 
-        # Where two sums meet, the clockwise one takes the owner's term and the farthest chip's.
-        is_second = cells.section == 1
-        only_arrives = is_second & (hops_left == 0)
-        only_starts = is_second & (hops_left == ring.hops(ANTICLOCKWISE))
-        if before is None:
-            arriving = cells.boxes(terms, ring.onwards(member, -self.direction))
-        else:
-            arriving = cells.boxes(before, cells.section)
         runs_loop = _is_first_on_tile(tile)
-        with graph.compute_set(sums.name) as step:
-            for codelet, rows, operands in (
-                (ring_add(terms.dtype), ~(only_arrives | only_starts), {"x": own, "y": arriving}),
-                (RING_MOVE, only_starts, {"x": own}),
-                (RING_MOVE, only_arrives, {"x": arriving}),
-            ):
+        with self.graph.compute_set(sums.name) as step:
+            for codelet, rows, operands in self._work(hops_left, own, self._sent(before, member)):
                 fields = {name: regions[rows] for name, regions in operands.items()}
                 step.add(codelet, tile[rows], **fields, out=out[rows], runs_loop=runs_loop[rows])
         return sums
 
+    def _tiles_on(self, member: np.ndarray) -> np.ndarray:
+        """Each cell's tile while it is on one of these members."""
+        tiles = self.graph.target.tiles
+        return np.asarray(self.groups.chips[self.group, member] * tiles + self.cells.tile % tiles)
+
+    def _sent(self, before: Tensor | None, member: np.ndarray) -> Regions:
+        """What reaches these members: the sums of the step before, or at first a bare term."""
+        if before is None:
+            return self.cells.boxes(self.terms, self.ring.onwards(member, -self.direction))
+        return self.cells.boxes(before, self.cells.section)
+
+    def _work(
+        self, hops_left: int, own: Regions, arriving: Regions
+    ) -> list[tuple[Codelet, np.ndarray, dict[str, Regions]]]:
+        """Each codelet of a step, with the cells that run it and its operands.
+
+        Where two sums meet, the clockwise one takes the owner's term and the farthest chip's.
+        """
+        is_second = self.cells.section == 1
+        only_arrives = is_second & (hops_left == 0)
+        only_starts = is_second & (hops_left == self.ring.hops(ANTICLOCKWISE))
+        adds = ~(only_arrives | only_starts)
+        return [
+            (ring_add(self.terms.dtype), adds, {"x": own, "y": arriving}),
+            (RING_MOVE, only_starts, {"x": own}),
+            (RING_MOVE, only_arrives, {"x": arriving}),
+        ]
+
 
 def gather_round_ring(graph: Graph, vector: Tensor, groups: Groups) -> Tensor:
     """A copy of a vector on each chip, as [chip, element]. `groups` is that of all the chips."""
-    ring, tiles = (
-        Ring.for_gather(groups.members, vector.size * vector.dtype.itemsize),
-        graph.target.tiles,
-    )
-    piece = np.arange(ring.chips * ring.pieces)
-    cells = groups.strips(piece, 0, piece, len(piece)).dealt(tiles, groups.grain)
-    fragment, half = np.divmod(cells.section, ring.pieces)
-    owner = _owners(graph, vector, ring.chips)[fragment]
-
-    copies = graph.tensor("all-gather", (ring.chips, vector.size), vector.dtype)
-    for chip in range(ring.chips):
-        graph.map(cells.boxes(copies, np.full_like(owner, chip)), chip * tiles + cells.tile)
-
-    def emit_moves(cell: np.ndarray, chip: np.ndarray, source: Regions, is_in_loop: bool) -> None:
-        tile, out = chip * tiles + cells.tile[cell], cells.only(cell).boxes(copies, chip)
-        runs_loop = _is_first_on_tile(tile) & is_in_loop
-        with graph.compute_set(f"ring {copies.name}") as step:
-            step.add(RING_MOVE, tile, x=source, out=out, runs_loop=runs_loop)
-
-    at_home = cells.boxes(vector[None], np.zeros_like(owner))
-    emit_moves(np.arange(len(owner)), owner, at_home, is_in_loop=False)
+    ring = Ring.for_gather(groups.members, vector.size * vector.dtype.itemsize)
+    gathering = _Gathering.of(graph, ring, groups, vector)
+    gathering.emit_start(vector)
     for hop in range(1, ring.steps + 1):
+        gathering.emit_step(hop)
+    return gathering.copies
+
+
+@dataclass(frozen=True)
+class _Gathering:
+    """The copies that travel in an all-gather, with a row for each tile's cell of the vector."""
+
+    graph: Graph
+    ring: Ring
+    copies: Tensor
+    cells: Assignment  # as they lie on the first chip, and alike on every other
+    owner: np.ndarray
+    half: np.ndarray  # of its fragment, if there are two rings
+
+    @staticmethod
+    def of(graph: Graph, ring: Ring, groups: Groups, vector: Tensor) -> "_Gathering":
+        tiles, piece = graph.target.tiles, np.arange(ring.chips * ring.pieces)
+        cells = groups.strips(piece, 0, piece, len(piece)).dealt(tiles, groups.grain)
+        fragment, half = np.divmod(cells.section, ring.pieces)
+        owner = _owners(graph, vector, ring.chips)[fragment]
+        copies = graph.tensor("all-gather", (ring.chips, vector.size), vector.dtype)
+        for chip in range(ring.chips):
+            graph.map(cells.boxes(copies, np.full_like(owner, chip)), chip * tiles + cells.tile)
+        return _Gathering(graph, ring, copies, cells, owner, half)
+
+    def emit_start(self, vector: Tensor) -> None:
+        """Put each fragment into its owner's copy."""
+        at_home = self.cells.boxes(vector[None], np.zeros_like(self.owner))
+        self._emit_moves(self.cells, self.owner, at_home, is_in_loop=False)
+
+    def emit_step(self, hop: int) -> None:
+        """Pass the fragments one chip on, to so many hops from their owners."""
+        ring = self.ring
         goes = [
-            (half == way % ring.pieces) & (hop <= ring.hops(direction))
+            (self.half == way % ring.pieces) & (hop <= ring.hops(direction))
             for way, direction in enumerate(ring.directions)
         ]
         way, cell = np.nonzero(goes)
-        direction = np.array(ring.directions)[way]
-        sender, receiver = (ring.onwards(owner[cell], direction * k) for k in (hop - 1, hop))
-        emit_moves(cell, receiver, cells.only(cell).boxes(copies, sender), is_in_loop=True)
-    return copies
+        direction, cells = np.array(ring.directions)[way], self.cells.only(cell)
+        sender = ring.onwards(self.owner[cell], direction * (hop - 1))
+        receiver = ring.onwards(sender, direction)
+        self._emit_moves(cells, receiver, cells.boxes(self.copies, sender), is_in_loop=True)
+
+    def _emit_moves(
+        self, cells: Assignment, chip: np.ndarray, source: Regions, is_in_loop: bool
+    ) -> None:
+        tile, out = chip * self.graph.target.tiles + cells.tile, cells.boxes(self.copies, chip)
+        runs_loop = _is_first_on_tile(tile) & is_in_loop
+        with self.graph.compute_set(f"ring {self.copies.name}") as step:
+            step.add(RING_MOVE, tile, x=source, out=out, runs_loop=runs_loop)
 
 
 def _owners(graph: Graph, vector: Tensor, chips: int) -> np.ndarray:

@@ -28,7 +28,7 @@ def sum_in_rounds(
     """Sum `terms` [member, ...], such that each member ends with the part that it owns."""
 
     def assign(terms: Tensor, depth: int) -> Assignment:
-        return groups.shared(depth).dealt(graph.target.tiles, groups.grain)
+        return groups.shared(depth, graph.target.tiles)
 
     depths = (groups.members // np.cumprod(factors)).tolist()
     return sum_in_stages(graph, "reduce-scatter", terms, dtype, depths, assign)
@@ -47,8 +47,8 @@ def sum_in_pipeline(
     for step, rounds in enumerate(pipeline_steps(len(factors))):
         stages = []
         for nth in rounds:
-            strips = groups.shared_chunk(depths[nth], chunk=step - nth, chunks=CHUNKS)
-            assignment = strips.dealt(graph.target.tiles, groups.grain)
+            chunk = step - nth
+            assignment = groups.shared_chunk(depths[nth], graph.target.tiles, chunk, CHUNKS)
             stages.append(Stage(tensors[nth], tensors[nth + 1], assignment))
         emit_stages(graph, f"{tensors[-1].name} step {step}", stages)
     return tensors[-1][0]
@@ -99,5 +99,5 @@ def _in_long_messages(graph: Graph, vector: Tensor, groups: Groups) -> Tensor:
 
 def map_among_chips(graph: Graph, rows: Tensor, groups: Groups) -> None:
     """Give each entry of the first axis to some neighbouring members, and each of those a part."""
-    parts = groups.shared(rows.shape[0]).dealt(graph.target.tiles, groups.grain)
+    parts = groups.shared(rows.shape[0], graph.target.tiles)
     graph.map(parts.boxes(rows, parts.section), parts.tile)
