@@ -1,6 +1,8 @@
 """A sweep's points, with a line for each combination of its other dimensions."""
 
 import itertools
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,82 @@ MOST_NAMED = 16  # lines
 LINK_BOUND = "link bound"
 BOUND_REACH = 4  # a logarithmic axis grows by at most this factor to show one
 
+_RATES, _TIMES = ("speedup", "efficiency"), ("seconds", "total_cycles")
+_Key = dict[str, Line2D]  # the entries of a legend
+
+
+@dataclass(frozen=True)
+class _Curves:
+    """What a plot shows of a sweep: `y` along one dimension, with a line for all the others."""
+
+    sweep: xr.Dataset
+    y: str
+    along: str
+    others: list[str]
+    by_tiles: bool  # the x axis has the tiles in all, and not the labels of `along`
+
+    @staticmethod
+    def of(sweep: xr.Dataset, y: str | None, x: str | None) -> "_Curves":
+        dims = [*map(str, sweep["key"].dims)]
+        machine = [dim for dim in points.study_of(sweep)["machine_dims"] if dim in dims]
+        by_tiles = bool(machine) and not x
+        y = y or ("speedup" if by_tiles else "seconds")
+        drawable = [
+            str(name)
+            for name, variable in sweep.items()
+            if variable.dtype.kind == "f" and "phase" not in variable.dims
+        ]
+        if y not in drawable:
+            raise unknown("variable", y, drawable)
+        if x not in (None, *dims):
+            raise unknown("dimension", x, dims)
+        if not dims:
+            raise TileflowError("a curve needs a sweep with a dimension")
+        along = x or ("tiles" if {*machine} == {"ipus", "tiles"} else (machine or dims)[-1])
+        return _Curves(sweep, y, along, [dim for dim in dims if dim != along], by_tiles)
+
+    def lines(self, array: xr.DataArray) -> np.ndarray:
+        """A variable of the sweep as [line, point]."""
+        full = array.broadcast_like(self.sweep["key"]).transpose(*self.others, self.along).values
+        return full.reshape(-1, full.shape[-1])
+
+    def heights(self, array: xr.DataArray) -> np.ndarray:
+        """Values of `y` as [line, point], in the unit of the y axis."""
+        scale, _ = self.unit
+        return self.lines(array) * scale
+
+    @cached_property
+    def unit(self) -> tuple[float, str]:
+        """The factor by which `y` is drawn, and the unit that it then has."""
+        values = self.sweep[self.y]
+        if self.y == "seconds":
+            return time_unit(float(values.fillna(0).max()))
+        return 1.0, values.attrs.get("units", "")
+
+    @property
+    def title(self) -> str:
+        if not self.by_tiles:
+            return ""
+        weak = points.study_of(self.sweep)["weak"]
+        return f"Weak scaling in {weak}" if weak else "Strong scaling"
+
+    @property
+    def xlabel(self) -> str:
+        if self.by_tiles:
+            return "tiles in all"
+        unit = unit_of(self.along.removeprefix("target."))
+        return f"{self.along} ({unit})" if unit else self.along
+
+    @property
+    def ylabel(self) -> str:
+        name = {"speedup": "speed-up", "seconds": "time"}.get(self.y, self.y.replace("_", " "))
+        _, unit = self.unit
+        return name if unit in ("", "1", name) else f"{name} ({unit})"
+
+    @property
+    def lines_share_machines(self) -> bool:
+        return not {*self.others} & {*points.study_of(self.sweep)["machine_dims"]}
+
 
 def scaling(
     result: Result, y: str | None = None, x: str | None = None, *, ax: Axes | None = None
@@ -30,75 +108,16 @@ def scaling(
     that has no value.
     """
     sweep = _sweep(result)
-    dims = [*map(str, sweep["key"].dims)]
-    machine = [dim for dim in points.study_of(sweep)["machine_dims"] if dim in dims]
-    y = y or ("speedup" if machine and not x else "seconds")
-    drawable = [str(k) for k, v in sweep.items() if v.dtype.kind == "f" and "phase" not in v.dims]
-    if y not in drawable:
-        raise unknown("variable", y, drawable)
-    if x not in (None, *dims):
-        raise unknown("dimension", x, dims)
-    along = [x] if x else machine[-1:] if {*machine} != {"ipus", "tiles"} else ["tiles"]
-    along = along or dims[-1:]
-    if not along:
-        raise TileflowError("a curve needs a sweep with a dimension")
-    others = [dim for dim in dims if dim not in along]
-
-    def lines(array: xr.DataArray) -> np.ndarray:
-        full = array.broadcast_like(sweep["key"]).transpose(*others, *along).values
-        return full.reshape(-1, np.prod(full.shape[len(others) :]))
-
-    by_tiles, attrs = bool(machine) and not x, sweep[y].attrs
-    scale, units = 1.0, attrs.get("units", "")
-    if y == "seconds":
-        scale, units = time_unit(float(sweep[y].fillna(0).max()))
-    ylabel = {"speedup": "speed-up", "seconds": "time"}.get(y, y.replace("_", " "))
-    if units not in ("", "1", ylabel):
-        ylabel += f" ({units})"
-    weak = points.study_of(sweep)["weak"]
-    title = f"Weak scaling in {weak}" if weak and by_tiles else "Strong scaling" if by_tiles else ""
-    unit = unit_of(along[0].removeprefix("target."))
-    xlabel = "tiles in all" if by_tiles else f"{along[0]} ({unit})" if unit else along[0]
-    ax = canvas.axes(ax, title, xlabel, ylabel)
-
-    xs = lines(sweep["total_tiles"].fillna(_sizes(sweep)) if by_tiles else sweep[along[0]])
-    if xs.dtype.kind not in "iuf":
-        ax.set_xticks(range(xs.shape[1]), [*map(canvas.short, xs[0])], parse_math=False)
-        if sum(len(canvas.short(name)) + 2 for name in xs[0]) > canvas.inches(ax)[0] * 10:
-            ax.tick_params(axis="x", labelrotation=90)
-        xs = np.indices(xs.shape)[1]
-    else:
-        _numbered(ax, xs)
-    ys, order = lines(sweep[y]) * scale, np.argsort(xs, axis=1, kind="stable")
-    key: dict[str, Any] = {}
-    for k, name in enumerate(_names(sweep, others)):
-        style: Any = {"color": PALETTE[k % 8], "marker": "osD^vPp*"[(k + k // 8) % 8], "ms": 4}
-        (key[name],) = ax.plot(xs[k, order[k]], ys[k, order[k]], **style)
-    key = {name: line for name, line in key.items() if name and len(key) <= MOST_NAMED}
-
-    if by_tiles and (ideal := _ideal(sweep, y)) is not None:
-        for at, best, by in zip(xs, lines(ideal) * scale, order, strict=True):
-            (key["ideal"],) = ax.plot(at[by], best[by], "--", color=GREY, lw=1, zorder=1)
-    if by_tiles and (bound := _link_bound(sweep, y)) is not None:
-        reach = 1 if y == "efficiency" else BOUND_REACH
-        handle = _draw_bounds(ax, xs, lines(bound) * scale, reach)
-        key[str(handle.get_label())] = handle
-    if y == "efficiency":
-        ax.set_ylim(bottom=0)
-        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    elif _is_wide(drawn := np.array(ax.dataLim.intervaly)):
-        _logarithmic(ax.yaxis, ax.set_yscale, drawn)
-    if (lost := np.isnan(ys)).any():
-        line, colours = np.nonzero(lost)[0], np.array(PALETTE)
-        floor: Any = {"transform": ax.get_xaxis_transform(), "clip_on": False}
-        heights = line * min(0.03, 0.2 / len(ys))
-        ax.scatter(xs[lost], heights, s=30, c=colours[line % 8], marker="x", **floor)
-        ax.update_datalim(np.column_stack([xs[lost], xs[lost]]), updatey=False)
-        ax.autoscale_view()
-        status = {*map(str, lines(sweep["status"])[lost])} - {points.DONE, "nan"}
-        key[" or ".join(sorted(status)) or "no value"] = Line2D([], [], ls="", marker="x", c=GREY)
-    if by_tiles and sweep["total_ipus"].max() > 1 and not {*others} & {*machine}:
-        _chips(ax, xs, lines(sweep["total_ipus"]))
+    curves = _Curves.of(sweep, y, x)
+    ax = canvas.axes(ax, curves.title, curves.xlabel, curves.ylabel)
+    xs, ys = _set_x_axis(ax, curves), curves.heights(sweep[curves.y])
+    key = _draw_lines(ax, xs, ys, _names(sweep, curves.others))
+    if curves.by_tiles:
+        key |= _draw_limits(ax, xs, curves)
+    _set_y_axis(ax, curves.y)
+    key |= _draw_crosses(ax, xs, np.isnan(ys), curves.lines(sweep["status"]))
+    if curves.by_tiles and curves.lines_share_machines and sweep["total_ipus"].max() > 1:
+        _chips(ax, xs, curves.lines(sweep["total_ipus"]))
     ax.grid(axis="y", alpha=0.3)
     canvas.legend(ax, key.values(), key)
     return ax if np.isfinite(ys).any() else canvas.say(ax, "no point has a value")
@@ -150,21 +169,72 @@ def _sizes(sweep: xr.Dataset) -> xr.DataArray:
     return sweep["total_tiles"].max([dim for dim in sweep["key"].dims if dim not in machine])
 
 
-def _ideal(sweep: xr.Dataset, y: str) -> xr.DataArray | None:
-    if y in ("speedup", "efficiency"):
-        return sweep[y] / sweep["efficiency"]
-    return sweep[y] * sweep["efficiency"] if y in ("seconds", "total_cycles") else None
+def _set_x_axis(ax: Axes, curves: _Curves) -> np.ndarray:
+    """Give the x axis its ticks, and return where each point [line, point] lies on it."""
+    sweep = curves.sweep
+    labels = sweep["total_tiles"].fillna(_sizes(sweep)) if curves.by_tiles else sweep[curves.along]
+    xs = curves.lines(labels)
+    if xs.dtype.kind in "iuf":
+        _numbered(ax, xs)
+        return xs
+    ax.set_xticks(range(xs.shape[1]), [*map(canvas.short, xs[0])], parse_math=False)
+    if sum(len(canvas.short(name)) + 2 for name in xs[0]) > canvas.inches(ax)[0] * 10:
+        ax.tick_params(axis="x", labelrotation=90)
+    return np.asarray(np.indices(xs.shape)[1])
 
 
-def _link_bound(sweep: xr.Dataset, y: str) -> xr.DataArray | None:
-    """What `y` would be if each point took only its links' time, or None if none uses the links."""
-    share = sweep["link_bound_seconds"] / sweep["seconds"]
-    share = share.where(share > 0)
-    if share.isnull().all():
-        return None
-    if y in ("speedup", "efficiency"):
-        return sweep[y] / share
-    return sweep[y] * share if y in ("seconds", "total_cycles") else None
+def _set_y_axis(ax: Axes, y: str) -> None:
+    if y == "efficiency":
+        ax.set_ylim(bottom=0)
+        ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    elif _is_wide(drawn := np.array(ax.dataLim.intervaly)):
+        _logarithmic(ax.yaxis, ax.set_yscale, drawn)
+
+
+def _draw_lines(ax: Axes, xs: np.ndarray, ys: np.ndarray, names: list[str]) -> _Key:
+    key: _Key = {}
+    order = np.argsort(xs, axis=1, kind="stable")
+    for k, name in enumerate(names):
+        style: Any = {"color": PALETTE[k % 8], "marker": "osD^vPp*"[(k + k // 8) % 8], "ms": 4}
+        (key[name],) = ax.plot(xs[k, order[k]], ys[k, order[k]], **style)
+    return {name: line for name, line in key.items() if name and len(key) <= MOST_NAMED}
+
+
+def _draw_limits(ax: Axes, xs: np.ndarray, curves: _Curves) -> _Key:
+    """Draw each line as it would be with ideal scaling, and if only the links took time."""
+    if curves.y not in (*_RATES, *_TIMES):
+        return {}
+    sweep = curves.sweep
+    key: _Key = {}
+    ideal = _in_share_of_time(curves, sweep["efficiency"])
+    for at, best, by in zip(xs, ideal, np.argsort(xs, axis=1, kind="stable"), strict=True):
+        (key["ideal"],) = ax.plot(at[by], best[by], "--", color=GREY, lw=1, zorder=1)
+    links_share = sweep["link_bound_seconds"] / sweep["seconds"]
+    if (links_share > 0).any():
+        bounds = _in_share_of_time(curves, links_share.where(links_share > 0))
+        handle = _draw_bounds(ax, xs, bounds, 1 if curves.y == "efficiency" else BOUND_REACH)
+        key[str(handle.get_label())] = handle
+    return key
+
+
+def _in_share_of_time(curves: _Curves, share: xr.DataArray) -> np.ndarray:
+    """The heights that the points would have, if each took only this share of its time."""
+    values = curves.sweep[curves.y]
+    return curves.heights(values / share if curves.y in _RATES else values * share)
+
+
+def _draw_crosses(ax: Axes, xs: np.ndarray, lost: np.ndarray, status: np.ndarray) -> _Key:
+    """Mark the points that have no value along the foot of the axes, and name the causes."""
+    if not lost.any():
+        return {}
+    line, colours = np.nonzero(lost)[0], np.array(PALETTE)
+    floor: Any = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+    heights = line * min(0.03, 0.2 / len(lost))
+    ax.scatter(xs[lost], heights, s=30, c=colours[line % 8], marker="x", **floor)
+    ax.update_datalim(np.column_stack([xs[lost], xs[lost]]), updatey=False)
+    ax.autoscale_view()
+    causes = {*map(str, status[lost])} - {points.DONE, "nan"}
+    return {" or ".join(sorted(causes)) or "no value": Line2D([], [], ls="", marker="x", c=GREY)}
 
 
 def _draw_bounds(ax: Axes, xs: np.ndarray, bounds: np.ndarray, reach: float) -> Line2D:
