@@ -208,10 +208,8 @@ def summing_steps(
 
 def _even_part(target: Target, size: Column, depth: Column, grain: int) -> Column:
     """The most elements that a tile makes, when a chip's tiles share `depth` sums of this size."""
-    tiles_per_sum, sums_per_tile = (
-        np.maximum(target.tiles // depth, 1),
-        np.ceil(depth / target.tiles),
-    )
+    tiles_per_sum = np.maximum(target.tiles // depth, 1)
+    sums_per_tile = np.ceil(depth / target.tiles)
     part = np.maximum(size / tiles_per_sum, np.minimum(size, SHORTEST_PART))
     return sums_per_tile * np.ceil(part / grain) * grain
 

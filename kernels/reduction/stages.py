@@ -79,11 +79,8 @@ def emit_stages(graph: Graph, name: str, stages: Sequence[Stage]) -> None:
     """Emit one step, in which these stages run side by side."""
     with graph.compute_set(name) as step:
         for stage in stages:
-            assignment, term_count, depth = (
-                stage.assignment,
-                stage.terms.shape[0],
-                stage.sums.shape[0],
-            )
+            assignment = stage.assignment
+            term_count, depth = stage.terms.shape[0], stage.sums.shape[0]
             first = first_term(assignment.section, term_count, depth)
             stop = first_term(assignment.section + 1, term_count, depth)
             out = assignment.boxes(stage.sums, assignment.section)

@@ -58,10 +58,8 @@ class Strips:
             parts = _fewest_parts(extent, band_count)
             band, nth = expand(parts)
             low, high = (k * extent[band] // parts[band] for k in (nth, nth + 1))
-            bands, band_count = (
-                bands._narrowed(band, axis, low, high),
-                band_count[band] // parts[band],
-            )
+            bands = bands._narrowed(band, axis, low, high)
+            band_count = band_count[band] // parts[band]
         return bands
 
     def _part_counts(self, grains: np.ndarray, tiles: int, fewest_grains: int) -> np.ndarray:

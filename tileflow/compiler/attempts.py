@@ -170,10 +170,8 @@ class _Assembler:
 
     def _compute_set(self, step: ComputeSet, statement: Statement) -> Invocation:
         """A user's compute set names the machine's own tiles, so it is lowered as it is."""
-        target, variables = (
-            self._program.target,
-            [each.variable for each, _ in step.tensor_fields()],
-        )
+        target = self._program.target
+        variables = [each.variable for each, _ in step.tensor_fields()]
         placements = {each: self._placer.placed_or_linear(each) for each in variables}
         key = statement, *placements.values()
         if key not in self._lowered:

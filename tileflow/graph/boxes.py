@@ -46,9 +46,8 @@ class Boxes:
         return len(self.offset)
 
     def __getitem__(self, rows: Any) -> "Boxes":
-        if (
-            isinstance(rows, np.ndarray) and rows.dtype == np.int64
-        ):  # `take` is several times faster
+        if isinstance(rows, np.ndarray) and rows.dtype == np.int64:
+            # `take` is several times faster than indexing.
             return Boxes(self.offset[rows], self.shape.take(rows, 0), self.strides.take(rows, 0))
         return Boxes(self.offset[rows], self.shape[rows], self.strides[rows])
 

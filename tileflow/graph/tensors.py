@@ -240,10 +240,8 @@ class Tensor(Operators):
 
         A home that strides along none of the axes, as in a cyclic mapping, falls into many.
         """
-        index, strides = (
-            self.variable.layout.index,
-            (*self.strides, *_row_major(self.variable.shape)),
-        )
+        index = self.variable.layout.index
+        strides = (*self.strides, *_row_major(self.variable.shape))
         is_along_an_axis = np.isin(np.abs(index.strides), np.abs([1, *strides]))
         boxes = np.where(is_along_an_axis, 1, index.shape).prod(axis=1)
         return int((boxes - 1).sum()) * self.size // max(1, self.variable.size)
