@@ -1,7 +1,7 @@
 """Runs of PopLibs' codelets on the simulator, to which the counted cost tables are held.
 
 Every other module here lists the `CASES` of one family of kernels. A kernel joins by adding such a
-module, after which `experiments/record_slots.py` adds its runs to `records.csv`.
+module, after which `experiments/record_slots.py` writes its runs to a file in `records/`.
 """
 
 import csv
@@ -18,7 +18,7 @@ import numpy as np
 import tileflow as tfl
 from tileflow.numerics import WORKERS, seed_workers
 
-RECORDS = Path(__file__).with_name("records.csv")
+RECORDS = Path(__file__).with_name("records")
 TARGETS = "gc2", "gc200"
 DTYPES = "float16", "float32"
 PRODUCT_TYPES = ("float16", "float16"), ("float16", "float32"), ("float32", "float32")
@@ -68,7 +68,7 @@ class Case:
 
 
 class Record(NamedTuple):
-    """A line of `records.csv`: what the assembly did in one case."""
+    """A line of a file in `records/`: what the assembly did in one case."""
 
     case: str
     files: str
@@ -94,9 +94,16 @@ class KernelRun(NamedTuple):
         return WORKERS * cost.slots[0].max(axis=1).sum() + np.asarray(cost.supervisor_cycles).item()
 
 
+def families():
+    return sorted(module.name for module in pkgutil.iter_modules(__path__))
+
+
+def cases_of(family):
+    return importlib.import_module(f"{__name__}.{family}").CASES
+
+
 def all_cases():
-    names = sorted(module.name for module in pkgutil.iter_modules(__path__))
-    return [case for name in names for case in importlib.import_module(f"{__name__}.{name}").CASES]
+    return [case for family in families() for case in cases_of(family)]
 
 
 def spelt(slots):
@@ -142,10 +149,13 @@ def run_assembly(case, program):
 
 
 def read_records():
-    with RECORDS.open(newline="", encoding="utf-8") as file:
-        return {row["case"]: Record(**row) for row in csv.DictReader(file)}
+    records = {}
+    for path in sorted(RECORDS.glob("*.csv")):
+        with path.open(newline="", encoding="utf-8") as file:
+            records |= {row["case"]: Record(**row) for row in csv.DictReader(file)}
+    return records
 
 
-def write_records(records):
-    with RECORDS.open("w", newline="", encoding="utf-8") as file:
+def write_records(family, records):
+    with (RECORDS / f"{family}.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows([Record._fields, *records])

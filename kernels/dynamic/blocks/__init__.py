@@ -1,0 +1,1 @@
+"""PopSparse's dynamic codelets for blocks of 4, 8 and 16."""

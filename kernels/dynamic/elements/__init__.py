@@ -1,0 +1,1 @@
+"""PopSparse's dynamic codelets for single elements."""
