@@ -2,8 +2,8 @@
 
     python experiments/record_slots.py POPLIBS [FAMILY ...]
 
-POPLIBS is a checkout of PopLibs 3.4, which need not be built. Each module of `tests/counted` has the
-cases of one family. The script rewrites a family's file in `tests/counted/records` once all its
+POPLIBS is a checkout of PopLibs 3.4, which need not be built. Each module of `tests/counted` has
+the cases of one family. The script rewrites a family's file in `tests/counted/records` once all its
 cases have run.
 """
 
