@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
@@ -13,6 +13,8 @@ from tileflow.columns import ceil_div, starts
 from tileflow.parameters import Count, Fraction, convert
 
 MAX_BLOCKS, MAX_SIDE = 2**26, 2**20  # of a mask, zero or not
+
+SparseBlock = Literal[1, 4, 8, 16]  # the side of a block of a sparse layer
 
 
 @dataclass(frozen=True)
