@@ -1,0 +1,1 @@
+"""Unstructured sparse products, in which every non-zero weight stands alone."""
