@@ -42,9 +42,10 @@ class Schedule(NamedTuple):
     ins: int  # of a launch
     outs: int
     lanes: int  # the halves that one instruction gives
-    edges: np.ndarray  # [vertex, 7]: the rows that each worker takes
-    # [vertex, worker, is_first, 2]: instructions with unused results, before and after the rest
+    edges: np.ndarray  # [vertex, 7]: the bounds of six runs of rows, one for each worker
+    # [vertex, run, is_first, 2]: instructions with unused results, before and after the rest
     discards: np.ndarray
+    takers: np.ndarray = np.arange(WORKERS)[None]  # [vertex or 1, run]: the worker of each run
 
 
 _LAUNCH = np.dtype([(name, np.int64) for name in Launches._fields])
@@ -54,6 +55,11 @@ def _records(launches: Launches) -> np.ndarray:
     """A record for each launch, with the fields of `Launches`."""
     table = np.stack(np.broadcast_arrays(*launches), axis=1, dtype=np.int64)
     return np.ascontiguousarray(table).view(_LAUNCH)[:, 0]
+
+
+def _run_workers(vertices: Vertices, schedule: Schedule) -> np.ndarray:
+    """For each vertex and each run of its rows, the worker's place in `vertices.workers`."""
+    return np.asarray(vertices.worker[:, None] + schedule.takers)
 
 
 def launch(x: np.ndarray, w: np.ndarray, sums: np.ndarray) -> np.ndarray:
@@ -97,8 +103,9 @@ def _round_by_worker(
     total: np.ndarray, vertices: Vertices, each: Launches, schedule: Schedule
 ) -> None:
     """Round one launch's sums to halves, in place. Each worker's rows take its own noise."""
+    run_worker = _run_workers(vertices, schedule)[each.vertex]
     for nth, sums in enumerate(np.split(total, schedule.edges[each.vertex, 1:-1])):
-        worker = vertices.workers[vertices.worker[each.vertex] + nth]
+        worker = vertices.workers[run_worker[nth]]
         before, after = schedule.discards[each.vertex, nth, each.is_first]
         used = sums.size // schedule.lanes
         noise = numerics.noise(worker, before + used + after)
@@ -121,7 +128,7 @@ def run(vertices: Vertices, fields: str, launches: Launches, schedule: Schedule)
     """Run launches in SIMD, with the same bits as `run_numpy`."""
     x, w, out = (vertices[name].raw.data for name in fields.split())
     memory = _Memory(x, w, out, np.empty(LANES**2), np.empty(LANES), np.empty(LANES, np.float32))
-    _run(_records(launches), schedule, memory, vertices.workers, vertices.worker)
+    _run(_records(launches), schedule, memory, vertices.workers, _run_workers(vertices, schedule))
 
 
 @jit
@@ -130,7 +137,7 @@ def _run(
     schedule: Schedule,
     memory: _Memory,
     workers: np.ndarray,
-    first_worker: np.ndarray,
+    run_worker: np.ndarray,
 ) -> None:
     makes_halves = memory.out.itemsize == 2  # only then does a result draw any noise
     for k in range(len(launches)):
@@ -138,7 +145,7 @@ def _run(
         vertex, is_first = each.vertex, each.is_first
         _load_weights(each, memory)
         for nth in range(WORKERS):
-            worker = workers[first_worker[vertex] + nth]
+            worker = workers[run_worker[vertex, nth]]
             simd.discard(worker, makes_halves * schedule.discards[vertex, nth, is_first, BEFORE])
             for row in range(schedule.edges[vertex, nth], schedule.edges[vertex, nth + 1]):
                 _multiply_row(each, row, schedule, memory, worker)

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tileflow.columns import ceil_div
 from tileflow.kernels.counted import FLOAT, HALF, Counted
 from tileflow.kernels.vectors import dealt
+from tileflow.numerics import WORKERS
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class ClearingSlots(Counted):
         """The slots [vertex, 6] of the workers, which take each vertex's vectors in turn."""
         clearing = self.start + self.per_vector * dealt(vectors)
         return np.where(vectors[:, None] > 0, clearing, self.nothing_to_clear)
+
+    def most_slots(self, vectors: Any) -> Any:
+        """The slots of the slowest worker, for a number or a column."""
+        clearing = self.start + self.per_vector * ceil_div(vectors, WORKERS)
+        return np.where(vectors > 0, clearing, self.nothing_to_clear)
 
 
 @dataclass(frozen=True)

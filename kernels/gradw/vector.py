@@ -1,15 +1,17 @@
 """The vector GradW codelets' arithmetic, as in Block16x16SparseDenseMatMulGradW_half_half.S.
 
-`q` and `s` are panels [z, side], where z counts the rows of the batch. The last panel of a matrix
-may be narrower, and is padded with zeros.
+`q` and `s` have a row for each z, which counts the rows of the batch. A *panel* is the columns that
+one block takes. Each is a region of its own, or else one region has them all side by side. The last
+panel of a matrix may be narrower, and is padded with zeros.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tileflow import Field, Vertices, numerics
-from tileflow.kernels.gradw.metainfo import Work, decode
+from tileflow.kernels.gradw import metainfo
 from tileflow.numerics import inline, jit, simd
 
 LANES = 16  # smaller blocks are padded to this width, so that one loop serves every size
@@ -41,33 +43,69 @@ def block_product(q: np.ndarray, s: np.ndarray, r: np.ndarray, worker: Any) -> n
     return numerics.to_half(total, worker, noise[:, -read_outs:, :2].reshape(r.shape))
 
 
-def compute_numpy(vertices: Vertices) -> None:
-    side, r = int(vertices["block"][0]), vertices["r"]
-    work = decode(vertices["meta"], side)
-    for k, vertex in enumerate(work.vertex):
-        q = _padded(vertices["q"].arrays(vertex)[work.q_panel[k]], side)
-        s = _padded(vertices["s"].arrays(vertex)[work.s_panel[k]], side)
-        block_at = r.offset[r.first[vertex]] + work.element[k]
+class _Panels(NamedTuple):
+    """For each block, where its panel lies in one operand's data. The units are elements."""
+
+    at: np.ndarray
+    pitch: np.ndarray  # from one z to the next
+    width: np.ndarray
+
+
+class _Products(NamedTuple):
+    """Columns with a row for each block, in the order of the workers' work."""
+
+    worker: np.ndarray  # in `vertices.workers`
+    batch: np.ndarray
+    q: _Panels
+    s: _Panels
+    r_at: np.ndarray
+    is_first: np.ndarray  # its sums start from +0
+
+
+def _products(vertices: Vertices, side: int, matches: metainfo.Matches) -> _Products:
+    q, r = vertices["q"], vertices["r"]
+    work = metainfo.list_work(vertices["meta"], side, matches)
+    vertex = matches.vertex[work.match]
+    return _Products(
+        worker=vertices.worker[vertex] + work.worker,
+        batch=q.shape[q.first[vertex], 0],
+        q=_panels(q, vertex, work.row, side),
+        s=_panels(vertices["s"], vertex, work.col, side),
+        r_at=r.offset[r.first[vertex]] + work.element,
+        is_first=vertices["zero"][vertex].astype(bool),
+    )
+
+
+def _panels(field: Field, vertex: np.ndarray, panel: np.ndarray, side: int) -> _Panels:
+    region, within = metainfo.locate_panels(field, vertex, panel)
+    pitch, first_column = field.shape[region, 1], within * side
+    width = np.clip(pitch - first_column, 0, side)
+    return _Panels(field.offset[region] + first_column, pitch, width)
+
+
+def run_numpy(vertices: Vertices, side: int, matches: metainfo.Matches) -> None:
+    products, r = _products(vertices, side, matches), vertices["r"]
+    for k, block_at in enumerate(products.r_at):
+        q = _padded(vertices["q"].data, products.q, k, products.batch[k], side)
+        s = _padded(vertices["s"].data, products.s, k, products.batch[k], side)
         block = r.data[block_at : block_at + side**2].reshape(side, side)
-        if vertices["zero"][vertex]:
+        if products.is_first[k]:
             block[...] = 0
-        worker = vertices.workers[vertices.worker[vertex] + work.worker[k]]
-        block[...] = block_product(q, s, block, worker)
+        block[...] = block_product(q, s, block, vertices.workers[products.worker[k]])
 
 
-def _padded(panel: np.ndarray, side: int) -> np.ndarray:
-    return np.pad(panel, [(0, 0), (0, side - panel.shape[1])])
+def _padded(data: np.ndarray, panels: _Panels, k: int, batch: int, side: int) -> np.ndarray:
+    strides = panels.pitch[k] * data.itemsize, data.itemsize
+    panel = as_strided(data[panels.at[k] :], (batch, panels.width[k]), strides)
+    return np.pad(panel, [(0, 0), (0, side - panels.width[k])])
 
 
-class _Fields(NamedTuple):
-    """The vertices' fields, as the compiled loop takes them."""
+class _Memory(NamedTuple):
+    """The fields' data, as the compiled loop takes them. Halves are given as their bits."""
 
-    q: Field
-    s: Field
-    r: Field
-    zero: np.ndarray  # [vertex]
-    first_worker: np.ndarray  # [vertex]
-    side: int
+    q: np.ndarray
+    s: np.ndarray
+    r: np.ndarray
 
 
 class _Wide(NamedTuple):
@@ -79,40 +117,53 @@ class _Wide(NamedTuple):
     new: np.ndarray
 
 
-def compute(vertices: Vertices) -> None:
-    q, s, r = vertices["q"].raw, vertices["s"].raw, vertices["r"].raw
-    side = int(vertices["block"][0])
-    wide_q, wide_s = np.empty((2, q.shape[:, 0].max() * LANES), np.float32)
+def run(vertices: Vertices, side: int, matches: metainfo.Matches) -> None:
+    """Work through the matches in SIMD, with the same bits as `run_numpy`."""
+    products = _products(vertices, side, matches)
+    memory = _Memory(*(vertices[name].raw.data for name in _Memory._fields))
+    wide_q, wide_s = np.empty((2, products.batch.max(initial=0) * LANES), np.float32)
     old, new = np.empty((2, side * LANES), np.float32)
-    fields = _Fields(q, s, r, vertices["zero"], vertices.worker, side)
-    work = decode(vertices["meta"], side)
-    _blocks(work, fields, _Wide(wide_q, wide_s, old, new), vertices.workers)
+    _blocks(products, side, memory, _Wide(wide_q, wide_s, old, new), vertices.workers)
 
 
 @jit
-def _blocks(work: Work, fields: _Fields, wide: _Wide, workers: np.ndarray) -> None:
-    q, s, r, side = fields.q, fields.s, fields.r, fields.side
-    has_half_sums = r.data.itemsize == 2
-    widened_panel = -1  # of q, which the blocks of one row share
-    for k in range(len(work.vertex)):
-        vertex = work.vertex[k]
-        worker = workers[fields.first_worker[vertex] + work.worker[k]]
-        q_panel, s_panel = q.first[vertex] + work.q_panel[k], s.first[vertex] + work.s_panel[k]
-        batch = q.shape[q_panel, 0]
-        block_at = r.offset[r.first[vertex]] + work.element[k]
+def _blocks(
+    products: _Products, side: int, memory: _Memory, wide: _Wide, workers: np.ndarray
+) -> None:
+    has_half_sums = memory.r.itemsize == 2
+    widened = -1, 0, 0, 0  # the panel of q, which the blocks of one row share
+    for k in range(len(products.r_at)):
+        worker, batch, block_at = workers[products.worker[k]], products.batch[k], products.r_at[k]
+        q_panel = products.q.at[k], products.q.pitch[k], products.q.width[k], batch
+        if q_panel != widened:
+            _widen_panel(memory.q, products.q, k, batch, wide.q)
+            widened = q_panel
+        _widen_panel(memory.s, products.s, k, batch, wide.s)
+        old_width = 0 if products.is_first[k] else side  # a width of 0 is padded to all zeros
+        simd.widen(memory.r, block_at, side, old_width, wide.old, LANES)
 
-        if q_panel != widened_panel:
-            simd.widen(q.data, q.offset[q_panel], batch, q.shape[q_panel, 1], wide.q, LANES)
-            widened_panel = q_panel
-        simd.widen(s.data, s.offset[s_panel], batch, s.shape[s_panel, 1], wide.s, LANES)
-        old_width = 0 if fields.zero[vertex] else side  # a width of 0 is padded to all zeros
-        simd.widen(r.data, block_at, side, old_width, wide.old, LANES)
-
-        if q.data.itemsize == 4:
+        if memory.q.itemsize == 4:
             _float_block(wide, batch, side)
         elif worker.stochastic or not _ordinary_block(wide, batch, side, has_half_sums):
             _any_block(wide, batch, side, has_half_sums, worker)
-        simd.narrow(wide.new, LANES, r.data, block_at, side, side)
+        simd.narrow(wide.new, LANES, memory.r, block_at, side, side)
+
+
+@inline
+def _widen_panel(data: np.ndarray, panels: _Panels, k: int, batch: int, out: np.ndarray) -> None:
+    """Read one block's panel into rows of `LANES` floats, padded with zeros."""
+    at, pitch, width = panels.at[k], panels.pitch[k], panels.width[k]
+    if width == LANES:
+        for z in range(batch):
+            simd.store(out, z * LANES, simd.operand(data, at + z * pitch, LANES))
+        return
+    whole = width - width % 4
+    for z in range(batch):
+        simd.store(out, z * LANES, simd.full(np.float32(0), LANES))
+        for column in range(0, whole, 4):
+            simd.store(out, z * LANES + column, simd.operand(data, at + z * pitch + column, 4))
+        for column in range(whole, width):
+            simd.store(out, z * LANES + column, simd.operand(data, at + z * pitch + column, 1))
 
 
 @inline

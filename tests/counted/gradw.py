@@ -11,6 +11,32 @@ from tileflow.kernels.transpose import depth
 from tileflow.kernels.vectors import VECTOR_BYTES
 
 
+def gradw_files(side, is_amp, dtype, partials, generation):
+    types = f"{type_name(dtype)}_{type_name(partials)}"
+    if is_amp and (side, types, generation) == (16, "half_half", 2):
+        types += "_2ampsets"
+    name = f"Block{side}x{side}SparseDenseMatMul{'Amp' * is_amp}GradW_{types}.S"
+    return name, "BlockMatMulGradWCommon.S"
+
+
+def launch_gradw(tile, side, is_amp, *, meta, r, q, s, id, zero):
+    """The new `r`, and the slots of every launch.
+
+    `q` and `s` are [z, columns], or for the AMP, [panels, chunks, side, D].
+    """
+    if is_amp:
+        sizes = [q.shape[1] * q.shape[3]]
+    else:
+        sizes = [len(q), q[0].nbytes // VECTOR_BYTES, s[0].nbytes // VECTOR_BYTES]
+    name = f"SparseDenseMatMulBlock{'Amp' * is_amp}GradW"
+    types = f"{type_name(q.dtype)}_{type_name(r.dtype)}"
+    q_at, s_at, r_at = put(tile, q), put(tile, s, interleaved=True), put(tile, r, interleaved=True)
+    sizes = np.uint16([zero * r.nbytes // VECTOR_BYTES, *sizes])
+    state = [q_at, r_at, put(tile, meta), s_at, np.uint16([id]), *sizes]
+    launch = tile.launch(f"__runCodelet_popsparse__{name}___{types}_{side}_{side}", state)
+    return get(tile, r_at, r), slots_of(launch)
+
+
 @dataclass(frozen=True)
 class VectorGradW(Case):
     block: int
@@ -22,18 +48,11 @@ class VectorGradW(Case):
 
     library = "popsparse"
     cycles_tolerance = 0.02
-    method = ""  # as the names of PopLibs' files and labels spell it
-
-    @property
-    def types(self):
-        return f"{type_name(self.dtype)}_{type_name(self.partials)}"
+    is_amp = False
 
     @property
     def files(self):
-        name = f"Block{self.block}x{self.block}SparseDenseMatMul{self.method}GradW_{self.types}"
-        has_two_sets = (self.method, self.block, self.partials) == ("Amp", 16, "float16")
-        suffix = "_2ampsets" if has_two_sets and self.generation == 2 else ""
-        return f"{name}{suffix}.S", "BlockMatMulGradWCommon.S"
+        return gradw_files(self.block, self.is_amp, self.dtype, self.partials, self.generation)
 
     def operands(self):
         """Q and S [z, columns], the old blocks and the meta-info. Rows are flush with the right."""
@@ -50,30 +69,23 @@ class VectorGradW(Case):
 
     def kernel(self, run):
         q, s, r, meta = self.operands()
-        codelet = arithmetic.codelet(is_amp=bool(self.method), is_first_slice=self.zero)
+        codelet = arithmetic.codelet(self.is_amp, is_first_slice=self.zero)
         q, s, r = field(*self.as_panels(q)), field(*self.as_panels(s)), field(r)
         sizes = {"zero": self.zero, "rows": self.z, "block": self.block}
         run(codelet, q=q, s=s, r=r, meta=field(meta), **sizes)
         return r.data
 
-    def launch(self, tile, q, s, old, meta, strides=()):
-        sides = f"{self.block}_{self.block}"
-        entry = f"__runCodelet_popsparse__SparseDenseMatMulBlock{self.method}GradW___"
-        q, s, r = put(tile, q), put(tile, s, interleaved=True), put(tile, old, interleaved=True)
-        sizes = np.uint16([self.zero * old.nbytes // VECTOR_BYTES, self.z, *strides])
-        state = [q, r, put(tile, meta), s, np.uint16([1]), *sizes]
-        launch = tile.launch(f"{entry}{self.types}_{sides}", state)
-        return get(tile, r, old), slots_of(launch)
+    def launch(self, tile, **arrays):
+        return launch_gradw(tile, self.block, self.is_amp, **arrays, id=1, zero=self.zero)
 
     def assembly(self, tile):
-        q, s, old, meta = self.operands()
-        strides = [matrix[0].nbytes // VECTOR_BYTES for matrix in (q, s)]
-        return self.launch(tile, q, s, old, meta, strides)
+        q, s, r, meta = self.operands()
+        return self.launch(tile, meta=meta, r=r, q=q, s=s)
 
 
 @dataclass(frozen=True)
 class AmpGradW(VectorGradW):
-    method = "Amp"
+    is_amp = True
 
     def as_panels(self, matrix):
         """Each is block-transposed, to [1, chunks, block, D]."""
@@ -81,9 +93,9 @@ class AmpGradW(VectorGradW):
         return [panel.reshape(chunks).swapaxes(2, 3) for panel in panels(matrix, self.block)]
 
     def assembly(self, tile):
-        q, s, old, meta = self.operands()
+        q, s, r, meta = self.operands()
         q, s = (np.concatenate(self.as_panels(matrix)) for matrix in (q, s))
-        out, slots = self.launch(tile, q, s, old, meta)
+        out, slots = self.launch(tile, meta=meta, r=r, q=q, s=s)
         return out, [slots[0], slots[1:].sum(axis=0)]
 
 
