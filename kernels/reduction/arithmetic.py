@@ -22,20 +22,26 @@ def _sum_numpy(vertices: Vertices) -> None:
     for vertex in range(len(vertices)):
         (terms,), (out,) = vertices["terms"].arrays(vertex), vertices["out"].arrays(vertex)
         terms, out = terms.reshape(len(terms), -1), out.reshape(-1)
-        total = np.zeros(len(out), np.float32)
-        with np.errstate(all="ignore"):
-            for term in numerics.operand(terms):
-                total = numerics.to_float(total + term)
+        total = sum_in_order(terms)
         if out.dtype == np.float32:
             out[:] = total
             continue
         for turn, mine in enumerate(by_worker(out, GROUP_BYTES // terms.itemsize)):
             if len(mine):
                 worker = vertices.workers[vertices.worker[vertex] + turn]
-                out[mine] = _to_half_in_pairs(total[mine], worker)
+                out[mine] = to_half_in_pairs(total[mine], worker)
 
 
-def _to_half_in_pairs(sums: np.ndarray, worker: np.ndarray) -> np.ndarray:
+def sum_in_order(terms: np.ndarray) -> np.ndarray:
+    """The specification: the sum of [term, element] in float32."""
+    total = np.zeros(terms.shape[1], np.float32)
+    with np.errstate(all="ignore"):
+        for term in numerics.operand(terms):
+            total = numerics.to_float(total + term)
+    return total
+
+
+def to_half_in_pairs(sums: np.ndarray, worker: np.ndarray) -> np.ndarray:
     """Round a worker's sums. Each pair draws its own noise, and a last group is filled up."""
     pairs = ceil_div(len(sums), LANES) * LANES // 2
     noise = numerics.noise(worker, pairs)[:, :2].ravel()

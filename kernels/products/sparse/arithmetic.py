@@ -8,6 +8,9 @@ A vertex has these fields:
 - `out`: its sums, [samples, width].
 - `block`: the side of a block.
 - `flip`: whether each block is transposed.
+
+If it also has `samples`, its sums lie in panels as PopSparse's do, [block rows, samples, block], and
+`out` may have any shape.
 """
 
 import numpy as np
@@ -15,7 +18,7 @@ import numpy as np
 from tileflow import Codelet, Vertices
 from tileflow.columns import expand
 from tileflow.kernels import amp
-from tileflow.kernels.products.sparse.costs import block_groups, codelet_of, cost
+from tileflow.kernels.products.sparse.costs import block_groups, codelet_of, cost, shape_of_sums
 from tileflow.kernels.products.sparse.meta_info import decode
 
 
@@ -45,8 +48,8 @@ def _launches(vertices: Vertices) -> tuple[amp.Launches, amp.Schedule]:
 
     vertex = listed.vertex[nth_block]
     panel = x.first[vertex] + listed.panel[nth_block]
-    column = listed.row[nth_block] * block + first_out
-    panel_width, out_width = x.shape[panel, 1], out.shape[vertex, -1]
+    row, sums = listed.row[nth_block], shape_of_sums(vertices)
+    panel_width, out_width = x.shape[panel, 1], sums.width[vertex]
     w_in, w_out = (block, 1) if vertices["flip"][0] else (1, block)
     launches = amp.Launches(
         vertex=vertex,
@@ -55,13 +58,13 @@ def _launches(vertices: Vertices) -> tuple[amp.Launches, amp.Schedule]:
         w_out=w_out,
         x=x.offset[panel] + first_in,
         x_pitch=panel_width,
-        out=out.offset[vertex] + column,
-        out_pitch=out_width,
+        out=out.offset[vertex] + row * sums.row_step[vertex] + first_out,
+        out_pitch=sums.pitch[vertex],
         ins=np.clip(panel_width - first_in, 0, codelet.ins),
-        outs=np.clip(out_width - column, 0, min(block, codelet.outs)),
+        outs=np.clip(out_width - row * block - first_out, 0, min(block, codelet.outs)),
         is_first=listed.opens_row[nth_block] & (first_in == 0),
     )
-    return launches, codelet.schedule(out.shape[:, -2])
+    return launches, codelet.schedule(sums.samples)
 
 
 def _block_offsets(vertices: Vertices, block: int) -> np.ndarray:

@@ -1,0 +1,78 @@
+"""The operation behind `sparse_matmul(..., planner="static")`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tileflow import (
+    Candidates,
+    Choice,
+    Graph,
+    Operation,
+    Replication,
+    Result,
+    Tensor,
+    TileflowError,
+)
+from tileflow.kernels.masks import FrozenMask, sparse_weights
+from tileflow.kernels.products.sparse.candidates import Pins
+from tileflow.kernels.products.static.candidates import advice, check_pins, static_candidates
+from tileflow.kernels.products.static.spreading import spread
+from tileflow.kernels.products.static.work import StaticWork
+
+
+def static_matmul(
+    graph: Graph,
+    w: Tensor,
+    s: Tensor,
+    mask: FrozenMask,
+    *,
+    width: int,
+    partials: np.dtype,
+    pins: Pins,
+) -> Tensor:
+    """`s @ W.T` as PopSparse runs it, for operands that `sparse_matmul` has checked."""
+    if partials != s.dtype:
+        raise TileflowError(
+            f"planner=static keeps its partials in the operands' type, {s.dtype}, so it cannot "
+            f"take partials={np.dtype(partials)}"
+        )
+    check_pins(pins)
+    out: Tensor = graph.apply(StaticMatmul(mask, width, pins), w, s)
+    return out
+
+
+@dataclass(frozen=True)
+class StaticMatmul(Operation):
+    """The product of `s` with the matrix whose blocks are `w`, on one chip."""
+
+    mask: FrozenMask
+    width: int
+    pins: Pins
+
+    def result(self, w: Tensor, s: Tensor) -> Result:
+        return Result("product", (s.shape[0], self.width), s.dtype)
+
+    def reference(self, w: np.ndarray, s: np.ndarray) -> np.ndarray:
+        matrix = sparse_weights(w[0] if w.ndim == 4 else w, self.mask.array)
+        return np.asarray(matrix.tocsr()[: self.width, : s.shape[1]] @ s.T).T
+
+    def replication(self, chips: int, w: Tensor, s: Tensor) -> Replication:
+        return Replication(is_cut=(w.ndim == 4, True))
+
+    def candidates(self, graph: Graph, w: Tensor, s: Tensor) -> Candidates:
+        return static_candidates(self._work(graph, w, s), self.pins)
+
+    def emit(self, graph: Graph, choice: Choice, w: Tensor, s: Tensor) -> Tensor:
+        blocks = w[0] if w.ndim == 4 else w
+        padded = spread(graph, self._work(graph, w, s), choice, blocks, s, advice(self.pins))
+        return padded[: s.shape[0], : self.width]
+
+    def _work(self, graph: Graph, w: Tensor, s: Tensor) -> StaticWork:
+        if graph.target.ipus > 1:
+            raise TileflowError(
+                f"planner=static plans for one IPU, not {graph.target.ipus}; use ipus=1, or "
+                "parallel=data with a batch that the IPUs can divide equally, or tileflow's own "
+                "planner"
+            )
+        return StaticWork(graph.target, self.mask.array, w.shape[-1], s.dtype, s.shape[0])

@@ -1,0 +1,103 @@
+"""The steps of PopSparse's static product: one compute set that multiplies, and then the sums.
+
+A tile gathers the panels that its cell meets, and makes a partial result for each row that the cell
+has blocks in.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tileflow import Choice, Codelet, Graph, Regions, Tensor
+from tileflow.columns import pick, starts
+from tileflow.kernels.grids import spelt
+from tileflow.kernels.products.elements import meta_info as element_tables
+from tileflow.kernels.products.elements.arithmetic import STATIC_ELEMENTS
+from tileflow.kernels.products.sparse import meta_info
+from tileflow.kernels.products.sparse.arithmetic import STATIC
+from tileflow.kernels.products.static import layouts
+from tileflow.kernels.products.static.dealing import Dealing
+from tileflow.kernels.products.static.sums import Terms, add_sums, clear
+from tileflow.kernels.products.static.work import StaticWork
+
+NAME = "sparse matmul"
+
+
+def spread(
+    graph: Graph, work: StaticWork, choice: Choice, w: Tensor, s: Tensor, advice: str
+) -> Tensor:
+    """Add the steps, and return the result with its padding. `advice` is for a refusal."""
+    shares, bands = choice["shares"], choice["bands"]
+    graph.record(NAME, planner="static", partition=spelt((1, bands)), batch_parallel=shares)
+    shape = work.padded_batch, len(work.rows) * work.block
+    product = graph.tensor("product", shape, work.dtype)
+    result = layouts.Panels.mapped(graph, work, product, work.rows.order)
+    if not work.blocks:
+        with graph.compute_set(NAME, advice) as step:
+            clear(step, result, first_row=0)
+        return product
+
+    dealing = Dealing.of(work, shares, bands)
+    w, s = layouts.weights(graph, work, dealing, w), layouts.dense_operand(graph, work, s)
+    terms = _multiply(graph, work, dealing, w, s, advice)
+    add_sums(graph, terms, dealing.shares.samples, result, advice)
+    return product
+
+
+def _multiply(
+    graph: Graph, work: StaticWork, dealing: Dealing, w: Tensor, s: Tensor, advice: str
+) -> Terms:
+    cells, cell = dealing.cells, dealing.cell
+    row_size = dealing.samples * work.block
+    sizes = cells.rows[cell] * row_size
+    first = starts(sizes)[:-1]
+    partials = graph.tensor("partials", (sizes.sum(),), work.dtype)
+    out = partials.boxes(first[:, None], sizes[:, None])
+    graph.map(out, dealing.tile)
+
+    codelet, fields = _by_elements(work, dealing) if work.block == 1 else _by_blocks(work, dealing)
+    with graph.compute_set(NAME, advice) as step:
+        x, blocks = _panels(work, dealing, s), _blocks(dealing, w)
+        step.add(codelet, dealing.tile, x=x, w=blocks, out=out, **fields)
+    maker, used = pick(cells.rows, cell)
+    return Terms(
+        partials=partials,
+        start=starts(row_size[maker])[:-1],
+        tile=dealing.tile[maker],
+        share=dealing.share[maker],
+        row=cells.used_row[used],
+    )
+
+
+def _by_blocks(work: StaticWork, dealing: Dealing) -> tuple[Codelet, dict[str, Any]]:
+    """The codelet, and those of its fields that are not tensors."""
+    cells = dealing.cells
+    meta = meta_info.encode(cells.nth_row, cells.nth_panel, cells.blocks, dealing.cell)
+    return STATIC, {"meta": meta, "samples": dealing.samples, "block": work.block, "flip": False}
+
+
+def _by_elements(work: StaticWork, dealing: Dealing) -> tuple[Codelet, dict[str, Any]]:
+    cells = dealing.cells
+    rows = element_tables.CellRows(cells.rows, cells.row_blocks, cells.nth_panel)
+    meta = element_tables.encode(rows, cells.samples, work.dtype, dealing.cell)
+    return STATIC_ELEMENTS, {"meta": meta, "z": dealing.samples}
+
+
+def _panels(work: StaticWork, dealing: Dealing, s: Tensor) -> Regions:
+    """For each tile, its share's samples of the panels that it needs."""
+    cells = dealing.cells
+    user, used = pick(cells.panels, dealing.cell)
+    left = work.cols.order[cells.used_col[used]] * work.block
+    corner = np.column_stack([dealing.first_sample[user], left])
+    shape = np.column_stack([dealing.samples[user], np.full_like(left, work.block)])
+    return s.boxes(corner, shape).grouped(cells.panels[dealing.cell])
+
+
+def _blocks(dealing: Dealing, w: Tensor) -> Regions:
+    """For each tile, its blocks, in runs of [1, blocks, block, block]."""
+    cells, cell = dealing.cells, dealing.cell
+    stretches = dealing.banded.stretches(cells.first[cell], cells.blocks[cell])
+    corner = np.zeros((len(stretches.run), 4), np.int64)
+    shape = np.tile(w[None].shape, (len(corner), 1))
+    corner[:, 1], shape[:, 1] = stretches.stored_at, stretches.blocks
+    return w[None].boxes(corner, shape).grouped(np.bincount(stretches.run))
