@@ -1,1 +1,4 @@
-"""PopSparse's dynamic codelets for single elements."""
+"""PopSparse's codelets for weights whose blocks are single elements.
+
+Their dense operands are [features, z], and their partial sums are always floats.
+"""
