@@ -16,8 +16,10 @@ from .graph.codelets import Cost as Cost
 from .graph.codelets import Field as Field
 from .graph.codelets import Vertices as Vertices
 from .graph.functions import codelet as codelet
+from .graph.host_work import Labelled as Labelled
 from .graph.labels import Deferred as Deferred
 from .graph.mappings import Generated as Generated
+from .graph.operations import Foresight as Foresight
 from .graph.operations import Occasion as Occasion
 from .graph.operations import Operation as Operation
 from .graph.operations import Replication as Replication

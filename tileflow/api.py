@@ -1,7 +1,8 @@
 """Graph and Plan: the objects that join the builder, the compiler, the runtime and the results."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,18 +14,20 @@ from tileflow.casting import as_array, cast
 from tileflow.compiler.graphs import CompiledProgram
 from tileflow.compiler.reference import reference
 from tileflow.errors import OutOfTileMemory, TileflowError, size_in_words, unknown
+from tileflow.graph.host_work import Labelled, Preparation, finished_outputs
 from tileflow.graph.mappings import Generated
 from tileflow.markup import table
 from tileflow.parameters import Range, convert
+from tileflow.plan.foresight import with_foresight
 from tileflow.plan.schedules import Schedule
 from tileflow.plan.totals import Findings
 from tileflow.progress import Progress, reporting
 from tileflow.results.diagnoses import diagnosis
 from tileflow.results.profiles import profile, with_exceptions
 from tileflow.results.summaries import facts, longest_steps, summary
-from tileflow.results.trees import blank_outputs, run_tree
+from tileflow.results.trees import blank_outputs, joined_outputs, run_tree
 from tileflow.runtime.forecasts import Forecast, check_limits, forecast
-from tileflow.runtime.runs import execute, isolate, whole_run
+from tileflow.runtime.runs import RunOutcome, execute, isolate, whole_run
 from tileflow.runtime.schedulers import check_how, connect, is_temporary, task_width
 from tileflow.runtime.tasks import TaskBuilder
 
@@ -49,9 +52,14 @@ class Plan:
 
     def __init__(self, graph: Graph) -> None:
         compiled = graph.compile()
-        self._schedule, self._memory = compiled.schedule, compiled.memory
+        self._schedule, self._memory = with_foresight(compiled.schedule), compiled.memory
         self._input_dims = dict(graph.input_dims)
+        self._preparations, self._host_outputs = list(graph.preparations), dict(graph.host_outputs)
         self._blanks = blank_outputs(self._schedule)
+        self._labels = joined_outputs(self._blanks).coords.to_dataset()
+        # The host's outputs take the places of the tensors that they are made from.
+        names = (key.partition("/")[0] for key in (*graph.outputs, *graph.host_outputs))
+        self._output_names = list(dict.fromkeys(names))
         self._records: dict[str, Any] = {
             "parameters": deepcopy(graph.parameters | graph.given_settings),
             "choices": compiled.choices | deepcopy(graph.choices),
@@ -61,10 +69,10 @@ class Plan:
         self.fits: bool = self._memory.fits
 
     def __repr__(self) -> str:
-        return f"{summary(self._tree(self.profile, {}, 0))}\n{self._outlook()}"
+        return f"{summary(self._tree(self.profile))}\n{self._outlook()}"
 
     def _repr_html_(self) -> str:
-        title, rows = facts(self._tree(self.profile, {}, 0))
+        title, rows = facts(self._tree(self.profile))
         notes = [diagnosis(self.profile), *self._outlook().splitlines()]
         return table(f"Plan: {title}", rows, notes) + table(*longest_steps(self.profile))
 
@@ -101,10 +109,15 @@ class Plan:
         check_how(scheduler, tiles_per_task)
         schedule = self._schedule
         if inputs is not None:
-            schedule = _with_inputs(schedule, inputs, self._input_dims)
+            schedule = with_foresight(
+                _with_inputs(schedule, inputs, self._input_dims, self._preparations)
+            )
         self._refuse_misfit()
         if not values:
-            return self._tree(self.profile, {}, 0)
+            is_repriced = inputs is not None and schedule.foreseeable
+            return self._tree(
+                profile(schedule, self._memory, Findings()) if is_repriced else self.profile
+            )
         if lazy and is_temporary(scheduler):
             raise TileflowError(
                 "lazy outputs need a connection that outlasts the run: give a Client"
@@ -115,7 +128,7 @@ class Plan:
             run = execute(schedule, runner, width, lazy, report)
         is_as_planned = not run.findings.measured and not run.findings.answers
         found = self.profile if is_as_planned else profile(schedule, self._memory, run.findings)
-        return self._tree(with_exceptions(found, run.flags), run.outputs, run.tasks)
+        return self._tree(with_exceptions(found, run.flags), run)
 
     def delayed(self, tiles_per_task: int | str = "auto") -> Delayed:
         """The whole run as one Dask collection, to inspect. It computes a dict of the outputs."""
@@ -176,11 +189,14 @@ class Plan:
         if not self.fits:
             raise OutOfTileMemory(self._memory.refusal(), self.profile, self._memory.peak)
 
-    def _tree(
-        self, profile: xr.Dataset, outputs: Mapping[str, np.ndarray], tasks: int
-    ) -> xr.DataTree:
-        labelled = self._blanks.copy(data=outputs) if outputs else self._blanks.coords.to_dataset()
-        return run_tree(self._schedule, profile, labelled, tasks, **self._records)
+    def _tree(self, profile: xr.Dataset, run: RunOutcome | None = None) -> xr.DataTree:
+        outputs = joined_outputs(self._outputs(run)) if run else self._labels.copy()
+        return run_tree(self._schedule, profile, outputs, run.tasks if run else 0, **self._records)
+
+    def _outputs(self, run: RunOutcome) -> dict[str, Labelled]:
+        outputs = {name: replace(x, values=run.outputs[name]) for name, x in self._blanks.items()}
+        outputs |= finished_outputs(run.outputs, run.notes, self._host_outputs)
+        return {name: outputs[name] for name in self._output_names}
 
 
 def _below(name: str, value: int, limit: int) -> int:
@@ -188,17 +204,25 @@ def _below(name: str, value: int, limit: int) -> int:
 
 
 def _with_inputs(
-    schedule: Schedule, inputs: Mapping[str, Any], dims: Mapping[str, tuple[Any, ...]]
+    schedule: Schedule,
+    inputs: Mapping[str, Any],
+    dims: Mapping[str, tuple[Any, ...]],
+    preparations: Sequence[Preparation],
 ) -> Schedule:
     """The schedule with other values, which must have the shapes that it was planned for."""
     if not isinstance(inputs, Mapping):
         raise TileflowError(f"inputs must be a dict of arrays, not {type(inputs).__name__}")
+    on_host = [name for each in preparations for name in each.given]
+    on_tiles = {name: values for name, values in inputs.items() if name not in on_host}
+    for each in preparations:
+        if each.given.keys() & inputs.keys():
+            on_tiles = each.inputs(inputs) | on_tiles
     planned = {each.name: each.values for each in schedule.inputs}
     planned |= {name: schedule.steps[step].batches for name, step in schedule.streams.items()}
     checked = {}
-    for name, values in inputs.items():
+    for name, values in on_tiles.items():
         if name not in planned:
-            raise unknown("input", name, planned)
+            raise unknown("input", name, [*on_host, *planned])
         if isinstance(values, xr.DataArray) and set(values.dims) == set(dims.get(name, ())):
             values = values.transpose(*dims.get(name, ()))
         checked[name] = _as_planned(name, values, planned[name])

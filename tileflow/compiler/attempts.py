@@ -11,11 +11,13 @@ from tileflow.compiler.placing import Chips, Placed, Placer, union
 from tileflow.errors import TileflowError
 from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
+from tileflow.graph.operations import Operation
 from tileflow.graph.programs import MAX_TILE_STEPS
-from tileflow.graph.statements import Application, Repeat, Statement, Stream
+from tileflow.graph.statements import Application, HostCall, Repeat, Statement, Stream
 from tileflow.graph.steps import ComputeSet, Copy
+from tileflow.graph.tensors import Tensor, is_whole
 from tileflow.plan.linking import Block, Invocation, Linker, Source
-from tileflow.plan.lowering import Routine, lower, lower_stream
+from tileflow.plan.lowering import Routine, lower, lower_host_step
 from tileflow.plan.memory import Memory
 from tileflow.plan.schedules import Schedule
 
@@ -78,6 +80,16 @@ def _sources(placer: Placer) -> list[Source]:
     return sources
 
 
+def _whole(placed: Placed) -> list[Variable | None]:
+    """The variable of each operand that is all of one, as it is, and None for any other view."""
+    operands: list[Variable | None] = []
+    for view in placed.problem.views:
+        variable = placed.variables[view.formal]
+        is_all = is_whole(Tensor(variable, view.shape, view.strides, view.offset))
+        operands.append(variable if is_all and view.shape == variable.shape else None)
+    return operands
+
+
 def _named(text: str, words: Sequence[str], step_name: str) -> str:
     return filled_in(text, words).replace(STEP_NAME, step_name)
 
@@ -130,6 +142,8 @@ class _Assembler:
                 body.append(self._compute_set(action, statement))
             elif isinstance(action, Stream):
                 body.append(self._stream(action, statement))
+            elif isinstance(action, HostCall):
+                body.append(self._host_call(action, statement))
             elif isinstance(action, Repeat):
                 body += self._loop(action, statement)
         return body
@@ -165,6 +179,9 @@ class _Assembler:
         if emitted.result and placed.result:
             variables[emitted.result] = placed.result
         invocation = Invocation(emitted.routine, placed.site, variables, scope, name, rename)
+        method = placed.solution.method.operation
+        if type(method).foresee is not Operation.foresee:
+            invocation = replace(invocation, foresee=method.foresee, operands=_whole(placed))
         self.owners[invocation] = placed
         return invocation
 
@@ -184,11 +201,26 @@ class _Assembler:
         variable: Variable = stream.tensor.variable
         placement = self._placer.placed_or_linear(variable)
         site, name = placement.site, f"stream {variable.name}"
-        routine = lower_stream(
-            name, variable, self._placer.solver.target(site.ipus), placement.layout
-        )
+        target = self._placer.solver.target(site.ipus)
+        routine = lower_host_step(name, target, lambda _: placement.layout, writes=[variable])
         same = {variable: variable}
         return Invocation(routine, site, same, statement.scope, "stream", batches=stream.batches)
+
+    def _host_call(self, call: HostCall, statement: Statement) -> Invocation:
+        target = self._program.target
+        routine = lower_host_step(
+            call.name,
+            target,
+            lambda variable: self._placer.placed_or_linear(variable).on_machine,
+            reads=[tensor.variable for tensor in call.reads],
+            writes=[tensor.variable for tensor in call.writes],
+            seconds=call.seconds,
+        )
+        machine = self._program.site(tuple(range(target.ipus)))
+        same = {variable: variable for variable in routine.storage}
+        return Invocation(
+            routine, machine, same, statement.scope, "host", host_function=call.function
+        )
 
     def _loop(self, loop: Repeat, statement: Statement) -> list[Invocation | Block]:
         if loop.flag is None or not loop.count:

@@ -16,6 +16,7 @@ from tileflow.errors import TileflowError
 from tileflow.folded import Folded
 from tileflow.graph.candidates import FaultyOperation
 from tileflow.graph.programs import Program
+from tileflow.plan.foresight import with_foresight
 from tileflow.plan.totals import WAIT, Findings, totals
 from tileflow.targets import Target, shortfall
 
@@ -37,7 +38,7 @@ class Contender(Generic[P]):
 
     @classmethod
     def of(cls, program: P, count: int, attempt: Attempt) -> "Contender[P]":
-        found = totals(attempt.schedule, attempt.memory, Findings())
+        found = totals(with_foresight(attempt.schedule), attempt.memory, Findings())
         busy_chips = count_busy_chips(found["cycles"])
         return cls(program, count, attempt, found["total_cycles"], found["flops"], busy_chips)
 

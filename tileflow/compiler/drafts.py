@@ -19,11 +19,12 @@ from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
 from tileflow.graph.operations import Operation
 from tileflow.graph.programs import Program
+from tileflow.graph.statements import Repeat
 from tileflow.graph.steps import ComputeSet, Copy
 from tileflow.graph.storage import Storage
 from tileflow.graph.tensors import Tensor, is_whole
 from tileflow.plan.initialised import Initialised
-from tileflow.plan.lowering import Routine, lower
+from tileflow.plan.lowering import Emission, Routine, lower
 from tileflow.plan.supersteps import Superstep
 from tileflow.targets import Target
 
@@ -127,7 +128,10 @@ class Draft(Program):
         return Emitted(routine, self.formals, variable, own, layouts, self.choices, self.advice)
 
     def _plan_copies(self) -> None:
-        """Replace each copy that need not be plain by its steps, now that all is mapped."""
+        """Replace each copy that need not be plain by its steps, now that all is mapped.
+
+        A copy within a loop stays plain.
+        """
         written = list(self.statements)
         self.statements.clear()
         for statement in written:
@@ -140,15 +144,15 @@ class Draft(Program):
             else:
                 self.statements.append(statement)
 
-    def _plain_steps(self, operation: Operation, own: list[Variable]) -> list[ComputeSet | Copy]:
-        """The steps that were emitted. Loops, streams and inputs belong to the whole program."""
-        actions = [statement.action for statement in self.statements]
-        steps = [action for action in actions if isinstance(action, ComputeSet | Copy)]
-        if len(steps) < len(actions) or any(each.values is not None for each in own):
+    def _plain_steps(self, operation: Operation, own: list[Variable]) -> list[Emission]:
+        """The steps that were emitted. Streams and inputs belong to the whole program."""
+        allowed = ComputeSet, Copy, Repeat
+        are_allowed = all(isinstance(each.action, allowed) for each in self._all_statements())
+        if not are_allowed or any(each.values is not None for each in own):
             raise FaultyOperation(
-                f"{operation.name} may emit only tensors, compute sets and copies"
+                f"{operation.name} may emit only tensors, compute sets, copies and loops"
             )
-        return steps
+        return [each.action for each in self.statements if isinstance(each.action, allowed)]
 
     def _check_writes(self, operation: Operation) -> None:
         """The program would not know of a change to an operand that `updated` leaves out."""

@@ -10,19 +10,22 @@ import numpy as np
 
 from tileflow.columns import ceil_div
 from tileflow.compiler.attempts import Attempt
+from tileflow.compiler.checks import checked_candidates
 from tileflow.compiler.chip_counts import ChipSearch, Contender
+from tileflow.compiler.chooser import Aim, Budget, pick
 from tileflow.compiler.fitting import Compiler
+from tileflow.graph.candidates import Candidates, Choice
+from tileflow.graph.host_work import HostedProgram
 from tileflow.graph.labels import resolved
 from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
-from tileflow.graph.programs import Program
 from tileflow.graph.tensors import Tensor
 from tileflow.targets import Target
 
 SPENT_STATE_SHARE = 64  # earlier steps' vertex state is taken to fill one part in so many of a tile
 
 
-class CompiledProgram(Program):
+class CompiledProgram(HostedProgram):
     _spent: frozenset[str] = frozenset()  # see `keep_only`
     _has_its_chips = False  # `parallel="auto"` has chosen how many to use
     _winner: Attempt | None = None  # of that choice; while it is held, its steps are remembered
@@ -66,6 +69,16 @@ class CompiledProgram(Program):
         program.default_to_first_chips(best.count)
         program._has_its_chips, program._winner = True, best.attempt
         return program
+
+    def choose(self, candidates: Candidates, nbytes: float) -> Choice:
+        """Pick a spreading now, within so many bytes of a tile, as for an operation.
+
+        This is for a choice that several operations must share, or that decides a tensor's shape.
+        """
+        checked = checked_candidates(candidates, "graph.choose")
+        assert checked is not None
+        budget = Budget(nbytes, Aim(self.target.tile_memory))
+        return pick(checked, self.target, budget).choice(self.target)
 
     def settle(self, variable: Variable) -> None:
         """Make a variable's mapping final, by placing operations up to the one that decides it."""

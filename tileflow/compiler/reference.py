@@ -1,22 +1,24 @@
 """What a program means: its outputs in float64, from the references of its operations."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tileflow.errors import TileflowError
+from tileflow.graph.host_work import HostedProgram, finished_outputs, is_raw
 from tileflow.graph.mappings import Variable, batch_of
 from tileflow.graph.operations import Occasion
 from tileflow.graph.programs import Program
-from tileflow.graph.statements import Application, Repeat, Statement, Stream
+from tileflow.graph.statements import Application, HostCall, Repeat, Statement, Stream
 from tileflow.graph.steps import ComputeSet, Copy
 from tileflow.graph.tensors import Tensor
 from tileflow.numerics.workers import starting_workers
 
 
-def reference(program: Program) -> dict[str, np.ndarray]:
+def reference(program: HostedProgram) -> dict[str, np.ndarray]:
     """Each output that has a float64 form: the one that it was given, or that of its operations."""
     found = _given_forms(program)
     unknown = _without_meaning(program)
@@ -30,12 +32,24 @@ def reference(program: Program) -> dict[str, np.ndarray]:
         try:
             interpreter.run(program.statements)
             found |= {name: interpreter.array(tensor).copy() for name, tensor in wanted.items()}
+            found |= _host_outputs(program, found, interpreter.notes)
         except TileflowError:
             if not found:
                 raise
     if not found:
         raise TileflowError("no output has a float64 form: give `errors` an array of your own")
-    return {name: found[name] for name in program.outputs if name in found}
+    names = *program.outputs, *program.host_outputs
+    return {name: found[name] for name in names if name in found and not is_raw(name)}
+
+
+def _host_outputs(
+    program: HostedProgram, found: dict[str, np.ndarray], notes: dict[str, list[Any]]
+) -> dict[str, np.ndarray]:
+    """Those of the host's outputs whose tensors all have a meaning."""
+    missing = program.outputs.keys() - found.keys()
+    known = {name: x for name, x in program.host_outputs.items() if missing.isdisjoint(x.sources)}
+    finished = finished_outputs(found, notes, known)
+    return {name: np.asarray(output.values, np.float64) for name, output in finished.items()}
 
 
 def _given_forms(program: Program) -> dict[str, np.ndarray]:
@@ -67,6 +81,8 @@ def _reads(statement: Statement) -> list[Variable]:
         return [operand.variable for operand in action.operands]
     if isinstance(action, Copy):
         return [action.source.variable]
+    if isinstance(action, HostCall):
+        return [tensor.variable for tensor in action.reads]
     return [action.flag.variable] if isinstance(action, Repeat) and action.flag is not None else []
 
 
@@ -80,6 +96,8 @@ def _writes(statement: Statement) -> Iterator[Variable]:
             yield action.destination.variable
         elif isinstance(action, Stream):
             yield action.tensor.variable
+        elif isinstance(action, HostCall):
+            yield from (tensor.variable for tensor in action.writes)
         elif isinstance(action, ComputeSet):
             yield from (each.variable for each, is_written in action.tensor_fields() if is_written)
 
@@ -90,6 +108,7 @@ class _Interpreter:
         self._flat: dict[Variable, np.ndarray] = {}
         self._iterations: Counter[Statement] = Counter()
         self._workers = starting_workers(program.target.total_tiles, program.settings)
+        self.notes: dict[str, list[Any]] = defaultdict(list)  # of the host's calls
 
     def array(self, tensor: Tensor) -> np.ndarray:
         """A view of a tensor's values. Those that nothing has written are NaN."""
@@ -115,6 +134,11 @@ class _Interpreter:
             self.array(action.destination)[...] = self.array(action.source).copy()
         elif isinstance(action, Stream):
             self.array(action.tensor)[...] = batch_of(action.batches, iteration)
+        elif isinstance(action, HostCall):
+            arrays, note = action.function(iteration, *(self.array(x).copy() for x in action.reads))
+            self.notes[action.name].append(note)
+            for tensor, array in zip(action.writes, arrays, strict=True):
+                self.array(tensor)[...] = array
         elif isinstance(action, Repeat):
             for _ in range(action.count):
                 if action.flag is not None and not self.array(action.flag).item():

@@ -84,6 +84,8 @@ class Cost:
     scratch_bytes: ArrayLike = 0  # needed while the step runs
     counted: bool = False  # the slots are counted from instructions, not estimated
     known: bool = True  # or else only a run can tell the slots
+    # Numbers by name, such as spilled blocks, that the profile adds up over a step's vertices.
+    counters: Mapping[str, ArrayLike] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Operations: what a kernel records in a graph, to be spread over the tiles when it is planned."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tileflow.graph.candidates import Candidates, Choice, FaultyOperation
+from tileflow.graph.codelets import Field
+
+StepFields = Mapping[str, Field]  # by name, with an entry for each vertex in order of tile
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,16 @@ class Occasion:
     result: Any  # as a tensor, or None
     iteration: int  # how often this operation has run before
     workers: np.ndarray  # [tile, worker], as the references before this one have left them
+
+
+@dataclass(frozen=True)
+class Foresight:
+    """What an operation can tell before a run about the time that its operands' values take."""
+
+    # For each time that the operation comes to a conditional loop, in order: the turns it takes.
+    turns: Sequence[int]
+    # By the name of a step: for each of its runs in turn, the fields that its costs depend on.
+    fields: Mapping[str, Sequence[StepFields]]
 
 
 class Operation:
@@ -116,6 +129,13 @@ class Operation:
         """How so many chips could each do an equal part alone, or None if they cannot.
 
         The operation is then planned for one chip, on the first part of each operand that is cut.
+        """
+        return None
+
+    def foresee(self, *values: Any) -> Foresight | None:
+        """For an operation whose loops or costs depend on values: what a plan should count.
+
+        It gets the first values of each operand that is a whole input, and None for the others.
         """
         return None
 

@@ -92,11 +92,17 @@ class Program(Storage):
         Only an output that depends on compute sets of your own needs that for `reference`.
         """
         self.variable_of(tensor)
-        if not isinstance(name, str) or name in self.outputs or not name or "/" in name:
-            raise TileflowError(f"an output needs a new name, without a slash, not {name!r}")
+        self._check_output_name(name)
         self.outputs[name] = tensor
         if exact:
             self.exact[name] = exact
+
+    def _check_output_name(self, name: str) -> None:
+        if not isinstance(name, str) or self._has_output(name) or not name or "/" in name:
+            raise TileflowError(f"an output needs a new name, without a slash, not {name!r}")
+
+    def _has_output(self, name: str) -> bool:
+        return name in self.outputs
 
     def may_place(self, tensor: Tensor) -> bool:
         """Whether a kernel that reads `tensor` is free to choose its mapping."""

@@ -1,6 +1,6 @@
 """A program as it was written: a tree of statements, in which nothing is placed yet."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,17 @@ class Stream:
 
 
 @dataclass(frozen=True, eq=False)
+class HostCall:
+    """The host reads some tensors, calls a function, and writes others. See `graph.on_host`."""
+
+    name: str
+    function: Callable[..., tuple[Sequence[Any], Any]]
+    reads: tuple[Tensor, ...]
+    writes: tuple[Tensor, ...]
+    seconds: float  # that the function is taken to need
+
+
+@dataclass(frozen=True, eq=False)
 class Repeat:
     count: int  # of turns, which for a conditional loop is its limit
     body: list["Statement"]
@@ -43,7 +54,7 @@ class Repeat:
 
 @dataclass(eq=False)
 class Statement:
-    action: Application | MapLike | ComputeSet | Copy | Stream | Repeat
+    action: Application | MapLike | ComputeSet | Copy | Stream | HostCall | Repeat
     scope: str
     chips: tuple[int, ...]  # that were in use where it was written
 

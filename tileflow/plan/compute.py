@@ -1,7 +1,7 @@
 """The cycles of a superstep's vertices."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 
 from tileflow.columns import total
 from tileflow.errors import TileflowError
-from tileflow.graph.codelets import Codelet, Cost
+from tileflow.graph.codelets import Codelet, Cost, Field, Vertices, frozen
 from tileflow.numerics import WORKERS
-from tileflow.plan.supersteps import Call, Measured, Superstep, remembered
+from tileflow.plan.supersteps import Call, Measured, Operand, Superstep, remembered
+from tileflow.targets import Target
 
 _MEASURED = ("slots", "supervisor_cycles", "busy_workers")
 
@@ -28,6 +29,22 @@ class ComputeLoad:
     flops: int
     counted: bool
     known: bool
+    counters: dict[str, int]  # over all the tiles
+
+
+def planned_cost(
+    codelet: Codelet, target: Target, tile: np.ndarray, fields: Mapping[str, Any]
+) -> Cost:
+    """What vertices cost, by the shapes of their tensors and the values of their other fields."""
+    shapes = {name: _without_values(value) for name, value in fields.items()}
+    cost = codelet.cost(Vertices(target, tile, shapes))
+    return checked_cost(codelet, cost, len(tile), len(shapes))
+
+
+def _without_values(field: Any) -> Any:
+    if isinstance(field, Operand):
+        field = Field(np.empty(0, field.buffer.dtype), field.offset, field.shape, field.first)
+    return frozen(field)
 
 
 def checked_cost(codelet: Codelet, cost: Cost, vertices: int, fields: int = 0) -> Cost:
@@ -39,7 +56,7 @@ def checked_cost(codelet: Codelet, cost: Cost, vertices: int, fields: int = 0) -
     default_busy = WORKERS if uses_all_workers else 1
 
     def column(name: str, default: Any = None, shape: tuple[int, ...] = (vertices,)) -> np.ndarray:
-        given = getattr(cost, name)
+        given = getattr(cost, name, None)
         try:
             values = np.ceil(np.asarray(default if given is None else given, np.float64))
             if not ((values >= 0) & (values < 2**53)).all():
@@ -56,6 +73,7 @@ def checked_cost(codelet: Codelet, cost: Cost, vertices: int, fields: int = 0) -
         flops=column("flops"),
         state_bytes=column("state_bytes", 4 * fields),
         scratch_bytes=column("scratch_bytes"),
+        counters={name: column(f"counter {name!r}", x) for name, x in cost.counters.items()},
     )
 
 
@@ -86,7 +104,9 @@ def compute_load(step: Superstep) -> ComputeLoad:
     tiles = step.target.total_tiles
     launch_slots, supervisor, busy_together, busy_alone = np.zeros((4, tiles), np.int64)
     slots_together, slots_alone = np.zeros((2, tiles, WORKERS), np.int64)
+    counters: Counter[str] = Counter()
     for call in step.calls:
+        counters.update({name: int(np.sum(each)) for name, each in call.cost.counters.items()})
         slots, busy = np.asarray(call.cost.slots), np.asarray(call.cost.busy_workers)
         overhead = np.add(call.cost.supervisor_cycles, step.target.vertex_cycles)
         supervisor += total(call.tile, overhead, tiles)
@@ -106,6 +126,7 @@ def compute_load(step: Superstep) -> ComputeLoad:
         flops=sum(int(np.asarray(call.cost.flops).sum()) for call in step.calls),
         counted=bool(step.calls) and all(call.cost.counted for call in step.calls),
         known=all(call.cost.known for call in step.calls),
+        counters=dict(counters),
     )
 
 
@@ -121,7 +142,7 @@ def measured_loads(
         for change in changes[first]:
             if calls[change.call] is step.calls[change.call]:
                 calls[change.call] = _ready_to_measure(step.calls[change.call], change.cost)
-            _enter(calls[change.call], change)
+            _enter(calls[change.call], change, step.calls[change.call].cost)
         yield stop - first, compute_load(replace(step, calls=calls))
 
 
@@ -132,15 +153,22 @@ def _ready_to_measure(call: Call, sample: Cost) -> Call:
         slots=np.zeros((len(call.tile), *np.shape(sample.slots)[1:]), np.int64),
         supervisor_cycles=np.array(call.cost.supervisor_cycles),
         busy_workers=np.array(call.cost.busy_workers),
+        flops=np.array(call.cost.flops),
+        counters={name: np.zeros(len(call.tile), np.int64) for name in sample.counters},
         counted=sample.counted,
         known=True,
     )
     return replace(call, cost=cost)
 
 
-def _enter(call: Call, change: Measured) -> None:
+def _enter(call: Call, change: Measured, planned: Cost) -> None:
     first_tile, last_tile = change.tiles
     start, stop = np.searchsorted(call.tile, [first_tile, last_tile + 1])
     cost = checked_cost(call.codelet, change.cost, stop - start)
     for name in _MEASURED:
         getattr(call.cost, name)[start:stop] = getattr(cost, name)
+    # A run need not count the FLOPs that the plan already knew.
+    flops = np.asarray(call.cost.flops)
+    flops[start:stop] = np.maximum(cost.flops, np.asarray(planned.flops)[start:stop])
+    for name, column in call.cost.counters.items():
+        np.asarray(column)[start:stop] = cost.counters.get(name, 0)

@@ -37,7 +37,9 @@ def on_machine(step: Superstep, site: Site, machine: Target) -> Superstep:
         may_relay=step.may_relay,
         transfers=[expansion.transfer(transfer) for transfer in step.transfers],
         calls=[expansion.call(call) for call in step.calls],
-        streamed=step.streamed and expansion.with_layout(step.streamed),
+        to_host=[expansion.with_layout(buffer) for buffer in step.to_host],
+        from_host=[expansion.with_layout(buffer) for buffer in step.from_host],
+        host_seconds=step.host_seconds,
     )
 
 
@@ -99,6 +101,7 @@ class _Expansion:
         columns: dict[str, Any] = {
             name: self.repeated(getattr(call.cost, name)) for name in _COST_COLUMNS
         }
+        columns["counters"] = {name: self.repeated(x) for name, x in call.cost.counters.items()}
         return Call(
             codelet=call.codelet,
             tile=self.site.machine_tiles(call.tile),

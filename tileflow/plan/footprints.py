@@ -44,8 +44,8 @@ def always_live(uses: Counter[Superstep]) -> dict[str, np.ndarray]:
 @remembered
 def _exchange_code(step: Superstep) -> np.ndarray:
     nbytes = exchange_load(step).instruction_bytes
-    if step.streamed:
-        packets = ceil_div(step.streamed.nbytes, code.HOST_PACKET_BYTES)
+    if step.from_host:
+        packets = ceil_div(step.host_bytes(), code.HOST_PACKET_BYTES)
         nbytes = packets * (code.HOST_HEADER_BYTES + code.RECEIVE_BYTES)
     return np.asarray(nbytes + code.EXCHANGE_BYTES * (nbytes > 0))
 

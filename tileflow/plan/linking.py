@@ -13,12 +13,13 @@ import numpy as np
 from tileflow.errors import TileflowError
 from tileflow.graph.layouts import Placement, Site
 from tileflow.graph.mappings import Variable
+from tileflow.graph.operations import Foresight
 from tileflow.graph.tensors import Tensor, one_region
 from tileflow.plan.doubts import Doubts
 from tileflow.plan.initialised import Initialised, Read, Write
 from tileflow.plan.loops import Condition, Loop
-from tileflow.plan.lowering import Routine
-from tileflow.plan.schedules import Allocation, Input, Output, Schedule, Step
+from tileflow.plan.lowering import Routine, RoutineLoop
+from tileflow.plan.schedules import Allocation, Foreseeable, Input, Output, Schedule, Step
 from tileflow.plan.supersteps import Buffer, Superstep
 from tileflow.targets import Target
 
@@ -35,6 +36,9 @@ class Invocation:
     operation: str
     rename: Callable[[str], str] = str  # fills in the names that differ from use to use
     batches: Any = None  # of a stream
+    host_function: Callable[..., Any] | None = None
+    foresee: Callable[..., Foresight | None] | None = None  # if its operation can
+    operands: Sequence[Variable | None] = ()  # for that: each operand that is a whole variable
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ class Linker:
         self._first_writes: list[str] = []  # the tensor of each write to one that was incomplete
         self._in_doubt: set[str] = set()  # the results of the conditional loops so far
         self._doubts = Doubts()
+        self._input_names: dict[Variable | None, str] = {}
+        self._foreseeable: list[Foreseeable] = []
 
     def link(
         self, sources: Sequence[Source], program: Block, outputs: Mapping[str, Tensor]
@@ -80,7 +86,7 @@ class Linker:
         inputs = [self._input(source) for source in sources]
         order = self._loop(program)
         if not self._steps:
-            order.body.append(self._idle_step())
+            order.body.extend(self._idle_step())
         kept = {name: self._output(name, tensor) for name, tensor in outputs.items()}
         for source in sources:
             if source.given.is_resident:
@@ -95,11 +101,14 @@ class Linker:
             outputs=kept,
             streams=self._streams,
             doubts=self._doubts,
+            foreseeable=self._foreseeable,
         )
 
     def _input(self, source: Source) -> Input:
         given, loaded = source.given, source.loaded
         self._initialised[loaded] = Initialised(loaded, self.placement_of(loaded), True)
+        if loaded.shape == given.shape:
+            self._input_names[loaded] = given.name
         return Input(self._tensor(loaded, 0), given.name, given.shape, given.values, source.start)
 
     def _output(self, name: str, tensor: Tensor) -> Output:
@@ -130,13 +139,8 @@ class Linker:
             return Loop(block.count, body)
         results = frozenset(self._first_writes[earlier_writes:])
         self._in_doubt |= results
-        return Loop(block.count, body, self._condition(block.flag, results))
-
-    def _condition(self, flag: Tensor, results: frozenset[str]) -> Condition:
-        layout = self.placement_of(flag.variable).on_machine
-        piece = layout.find(one_region(flag).index)
-        tile, address = int(layout.tile[piece.b[0]]), int(piece.at_b.offset[0])
-        return Condition(self._storage[flag.variable].number, tile, address, results)
+        condition = _condition(block.flag, self._storage[block.flag.variable], results)
+        return Loop(block.count, body, condition)
 
     def _keep_through_loop(self, begin: int, earlier: int) -> None:
         """What a turn found when it began, the next turn needs again."""
@@ -146,8 +150,8 @@ class Linker:
                 if allocation.number < earlier:
                     allocation.last, allocation.kept = end, True
 
-    def _invoke(self, invocation: Invocation) -> range:
-        """Add a routine's steps, and return their numbers."""
+    def _invoke(self, invocation: Invocation) -> list[int | Loop]:
+        """Add a routine's steps, and return them in their order."""
         routine, begin = invocation.routine, len(self._steps)
         shared = {}
         for own, variable in invocation.variables.items():
@@ -161,7 +165,7 @@ class Linker:
                 allocation = self._tensor(shared[buffer], begin + buffer.first)
             else:
                 allocation = self._temporary(invocation, buffer, begin + buffer.first)
-            allocation.last, allocation.kept = begin + buffer.last, False
+            allocation.last, allocation.kept = begin + buffer.last, buffer.kept
             allocations.append(allocation)
 
         if invocation.batches is not None:
@@ -175,10 +179,19 @@ class Linker:
                 scope=invocation.scope,
                 operation=invocation.operation,
                 batches=invocation.batches,
+                host_function=invocation.host_function,
             )
             self._steps.append(step)
             self.owners.append(invocation)
-        return range(begin, len(self._steps))
+
+        in_order = range(len(routine.steps)) if routine.body is None else routine.body
+        body = _in_program(in_order, invocation, allocations, begin)
+        if invocation.foresee is None:
+            return body
+        loop, inputs = Loop(1, body), [self._input_names.get(x) for x in invocation.operands]
+        steps = range(begin, len(self._steps))
+        self._foreseeable.append(Foreseeable(invocation.foresee, inputs, steps, loop))
+        return [loop]
 
     def _follow(self, invocation: Invocation, own: Variable, variable: Variable) -> None:
         """Check what a routine reads of one of the program's variables, and note what it writes."""
@@ -236,8 +249,40 @@ class Linker:
         self._allocations.append(allocation)
         return allocation
 
-    def _idle_step(self) -> int:
+    def _idle_step(self) -> list[int | Loop]:
         """A program without steps gets an empty one, since a profile needs some."""
         machine = Site(tuple(range(self.target.ipus)), self.target.tiles)
         idle = Routine(self.target, [Superstep("idle", self.target)])
-        return self._invoke(Invocation(idle, machine, {}, "", "idle"))[0]
+        return self._invoke(Invocation(idle, machine, {}, "", "idle"))
+
+
+def _in_program(
+    body: Sequence[int | RoutineLoop], use: Invocation, allocations: list[Allocation], begin: int
+) -> list[int | Loop]:
+    """A routine's steps and loops, in one use whose first step is the program's step `begin`."""
+    items: list[int | Loop] = []
+    for item in body:
+        if not isinstance(item, RoutineLoop):
+            items.append(begin + item)
+            continue
+        condition = None
+        if item.flag is not None:
+            if use.site.is_replicated:
+                raise TileflowError(
+                    f"{use.operation} has a conditional loop, so it has no replicas"
+                )
+            buffer = use.routine.storage[item.flag.variable]
+            assert buffer.layout is not None
+            allocation = allocations[buffer.key]
+            allocation.placement = allocation.placement or Placement(buffer.layout, use.site)
+            condition = _condition(item.flag, allocation, frozenset())
+        items.append(Loop(item.count, _in_program(item.body, use, allocations, begin), condition))
+    return items
+
+
+def _condition(flag: Tensor, allocation: Allocation, results: frozenset[str]) -> Condition:
+    assert allocation.placement is not None
+    layout = allocation.placement.on_machine
+    piece = layout.find(one_region(flag).index)
+    tile, address = int(layout.tile[piece.b[0]]), int(piece.at_b.offset[0])
+    return Condition(allocation.number, tile, address, results)

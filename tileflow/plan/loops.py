@@ -1,8 +1,9 @@
 """The order in which a schedule's steps run: a tree of loops."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice, takewhile
 
 import numpy as np
 
@@ -79,13 +80,26 @@ class Loop:
 
     def as_run(self, answers: Iterator[bool]) -> "Loop":
         """The loop as a run with these answers took it, with no conditions left."""
+        return self._fixed(lambda limit: takewhile(bool, islice(answers, limit)))
+
+    def with_turns(self, turns: Iterator[int]) -> "Loop":
+        """The same, from the turns that are taken each time a conditional loop is reached."""
+        return self._fixed(lambda limit: range(min(next(turns, limit), limit)))
+
+    def replacing(self, others: Mapping[int, "Loop"]) -> "Loop":
+        """The loop with others in the place of some that it holds, which are given by their ids."""
+        body = [item.replacing(others) if isinstance(item, Loop) else item for item in self.body]
+        return others.get(id(self)) or replace(self, body=body)
+
+    def _fixed(self, turns_within: Callable[[int], Iterable[object]]) -> "Loop":
+        """`turns_within(limit)` has an item for each turn that the next conditional loop takes."""
         if self.is_fixed:
             return self
         turns: list[Loop] = []
-        for _ in range(self.count):
-            if self.condition and not next(answers):
-                break
-            body = [item.as_run(answers) if isinstance(item, Loop) else item for item in self.body]
+        for _ in turns_within(self.count) if self.condition else range(self.count):
+            body = [
+                each._fixed(turns_within) if isinstance(each, Loop) else each for each in self.body
+            ]
             if turns and turns[-1].body == body:
                 turns[-1] = replace(turns[-1], count=turns[-1].count + 1)
             else:

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tileflow.columns import starts, total
 from tileflow.graph.boxes import Boxes
-from tileflow.graph.codelets import Field, Vertices, frozen
 from tileflow.graph.layouts import Finder, Layout
 from tileflow.graph.mappings import Variable
+from tileflow.graph.statements import Repeat
 from tileflow.graph.steps import Batch, ComputeSet, Copy
 from tileflow.graph.tensors import Regions, Tensor, one_region
 from tileflow.plan.accesses import (
@@ -22,11 +22,22 @@ from tileflow.plan.accesses import (
     require_one_run,
     separate_writers,
 )
-from tileflow.plan.compute import checked_cost, deal_workers
+from tileflow.plan.compute import deal_workers, planned_cost
 from tileflow.plan.initialised import Read, Write
 from tileflow.plan.supersteps import Buffer, Call, Operand, Superstep
 from tileflow.plan.transfers import Wants, copy_transfer, fetch, write_back
 from tileflow.targets import Target
+
+Emission = ComputeSet | Copy | Repeat
+
+
+@dataclass(frozen=True)
+class RoutineLoop:
+    """A loop within a routine."""
+
+    count: int  # of turns, which for a conditional loop is its limit
+    body: list["int | RoutineLoop"]  # the routine's steps, by number, and inner loops
+    flag: Tensor | None
 
 
 @dataclass(eq=False)
@@ -39,30 +50,41 @@ class Routine:
     storage: dict[Variable, Buffer] = field(default_factory=dict)
     # What the steps read and write of each variable, in order, to find reads of unwritten memory.
     uses: dict[Variable, list[Read | Write]] = field(default_factory=lambda: defaultdict(list))
+    body: list[int | RoutineLoop] | None = None  # by default, each step once in order
 
 
 def lower(
-    steps: Sequence[ComputeSet | Copy],
+    steps: Sequence[Emission],
     target: Target,
     layout_of: Callable[[Variable], Layout],
     padded: Collection[Variable] = (),
 ) -> Routine:
     """`padded` has the variables that an operation laid out itself, and so keeps aligned."""
     lowering = _Lowering(target, layout_of, padded)
-    for step in steps:
-        if isinstance(step, Copy):
-            lowering.copy(step)
-        else:
-            lowering.compute_set(step)
+    lowering.routine.body = lowering.body(steps)
     return lowering.routine
 
 
-def lower_stream(name: str, variable: Variable, target: Target, layout: Layout) -> Routine:
-    """The step in which the host fills a variable."""
-    lowering = _Lowering(target, lambda _: layout, padded=())
-    routine = lowering.routine
-    routine.steps.append(Superstep(name, target, streamed=lowering.storage(variable)))
-    routine.uses[variable].append(Write(np.arange(len(layout.tile)), layout.address))
+def lower_host_step(
+    name: str,
+    target: Target,
+    layout_of: Callable[[Variable], Layout],
+    *,
+    reads: Sequence[Variable] = (),
+    writes: Sequence[Variable],
+    seconds: float = 0,
+) -> Routine:
+    """The step in which the host reads some variables, works for a while, and fills others."""
+    lowering = _Lowering(target, layout_of, padded=())
+    routine, step = lowering.routine, Superstep(name, target, host_seconds=seconds)
+    for variable in reads:
+        step.to_host.append(lowering.storage(variable))
+        routine.uses[variable].append(Read(layout_of(variable).address, partial(_the_step, name)))
+    for variable in writes:
+        step.from_host.append(lowering.storage(variable))
+        layout = layout_of(variable)
+        routine.uses[variable].append(Write(np.arange(len(layout.tile)), layout.address))
+    routine.steps.append(step)
     return routine
 
 
@@ -86,11 +108,41 @@ class _Lowering:
             layout, itemsize = self.layout_of(variable), variable.dtype.itemsize
             nbytes = layout.nbytes(self.tiles, itemsize)
             buffer = self._buffer(variable.name, variable.dtype, nbytes, starts(nbytes // itemsize))
-            buffer.layout = layout
+            buffer.layout, buffer.shape = layout, variable.shape
             self.routine.storage[variable] = buffer
         buffer = self.routine.storage[variable]
-        buffer.last = self.now
+        buffer.last, buffer.kept = self.now, False
         return buffer
+
+    def body(self, steps: Sequence[Emission]) -> list[int | RoutineLoop]:
+        body: list[int | RoutineLoop] = []
+        for step in steps:
+            begin = self.now
+            if isinstance(step, Repeat):
+                body += self._loop(step)
+                continue
+            if isinstance(step, Copy):
+                self.copy(step)
+            else:
+                self.compute_set(step)
+            body += range(begin, self.now)
+        return body
+
+    def _loop(self, loop: Repeat) -> list[RoutineLoop]:
+        """What a turn found when it began, the next turn needs again."""
+        if not loop.count or not loop.body:
+            return []
+        begin, earlier = self.now, len(self.routine.buffers)
+        if loop.flag is not None:
+            variable = loop.flag.variable
+            self.storage(variable)
+            read = self.layout_of(variable).find(one_region(loop.flag).index)
+            self.routine.uses[variable].append(Read(read.at_b, lambda piece: "a loop's flag"))
+        body = self.body([cast(Emission, statement.action) for statement in loop.body])
+        for buffer in self.routine.buffers[:earlier]:
+            if buffer.last >= begin:
+                buffer.last, buffer.kept = self.now - 1, True
+        return [RoutineLoop(loop.count, body, loop.flag)]
 
     def copy(self, copy: Copy) -> None:
         source, destination = copy.source.variable, copy.destination.variable
@@ -142,9 +194,7 @@ class _Lowering:
         return accesses
 
     def _call(self, batch: Batch, fields: dict[str, Any], workers_dealt: np.ndarray) -> Call:
-        shapes = {name: _without_values(value) for name, value in fields.items()}
-        cost = batch.codelet.cost(Vertices(self.target, batch.tile, shapes))
-        cost = checked_cost(batch.codelet, cost, len(batch.tile), len(shapes))
+        cost = planned_cost(batch.codelet, self.target, batch.tile, fields)
         worker = deal_workers(batch.tile, cost, workers_dealt)
         return Call(batch.codelet, batch.tile, worker, fields, cost)
 
@@ -223,9 +273,3 @@ class _Reader:
 
 def _the_step(name: str, piece: int) -> str:
     return f"the step {name!r}"
-
-
-def _without_values(field: Any) -> Any:
-    if isinstance(field, Operand):
-        field = Field(np.empty(0, field.buffer.dtype), field.offset, field.shape, field.first)
-    return frozen(field)

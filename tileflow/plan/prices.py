@@ -51,7 +51,7 @@ class Movement:
     is_linked: np.ndarray  # [chip]: it sends or receives over the links, so it waits for the others
     link_bytes: np.ndarray  # by bundle of the machine's links
     link_cycles: int
-    host_cycles: int  # on the chip that takes longest to be streamed to
+    host_cycles: int  # on the chip that takes longest with the host
 
     def length(self, compute: ComputeLoad) -> np.ndarray:
         """How long each chip takes over the whole superstep."""
@@ -73,11 +73,14 @@ def movement(step: Superstep, site: Site, machine: Target) -> Movement:
     on_chip = _time_on_chip(load, machine).reshape(by_chip)
     waiting = link_cycles * load.uses_links.reshape(by_chip) + packing.max(axis=1, keepdims=True)
     exchange = (on_chip + waiting) * (on_chip > 0)
-    host_cycles = 0
-    if step.streamed:
-        exchange, host_cycles = _streaming(step.streamed.nbytes.reshape(by_chip), machine)
-
     is_linked = np.asarray(load.uses_links.reshape(by_chip).any(axis=1))
+    host_cycles = 0
+    if step.from_host:
+        nbytes = step.host_bytes().reshape(by_chip)
+        exchange, host_cycles = _streaming(nbytes, step.host_seconds, machine)
+        if step.to_host and np.count_nonzero(nbytes.any(axis=1)) > 1:  # the host waits for all
+            is_linked = np.asarray(nbytes.any(axis=1))
+
     return Movement(
         sync=_sync(is_linked, site, machine) * takes_part(step).reshape(by_chip).any(axis=1),
         exchange=exchange.astype(np.int64),
@@ -101,12 +104,14 @@ def _time_on_chip(load: ExchangeLoad, machine: Target) -> np.ndarray:
     return np.asarray(np.maximum(sending, receiving))
 
 
-def _streaming(nbytes: np.ndarray, machine: Target) -> tuple[np.ndarray, int]:
-    """The exchange [chip, tile] that fills these bytes from the host, and the host's part of it.
+def _streaming(nbytes: np.ndarray, seconds: float, machine: Target) -> tuple[np.ndarray, int]:
+    """The exchange [chip, tile] of these bytes with the host, and the host's part of it.
 
-    Each chip has its own connection. What arrives then takes one pass over the chip's exchange.
+    Each chip has its own connection, and its bytes also take one pass over its exchange. The host
+    works for so many `seconds` besides.
     """
-    from_host = np.ceil(nbytes.sum(axis=1, keepdims=True) / machine.host_bandwidth * machine.clock)
+    transfer_seconds = nbytes.sum(axis=1, keepdims=True) / machine.host_bandwidth
+    from_host = np.ceil((transfer_seconds + seconds) * machine.clock)
     on_chip = machine.exchange_time(nbytes, ceil_div(nbytes, HOST_PACKET_BYTES))
     return (from_host + on_chip) * (nbytes > 0), int(from_host.max())
 
@@ -133,6 +138,6 @@ def takes_part(step: Superstep) -> np.ndarray:
     load = exchange_load(step)
     moves_bytes = load.bytes_sent + load.bytes_received + load.copying_cycles > 0
     is_active = moves_bytes | (vertex_counts(step) > 0)
-    if step.streamed:
-        is_active |= step.streamed.nbytes > 0
+    if step.from_host:
+        is_active |= step.host_bytes() > 0
     return np.asarray(is_active if is_active.any() else ~is_active)

@@ -1,15 +1,17 @@
 """A whole program as plain data: its steps in order, and the memory that they use."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tileflow.columns import starts
 from tileflow.graph.layouts import Layout, Placement, Site
+from tileflow.graph.operations import Foresight
 from tileflow.graph.tensors import Tensor
+from tileflow.plan.compute import ComputeLoad
 from tileflow.plan.doubts import Doubts
 from tileflow.plan.loops import Loop
 from tileflow.plan.supersteps import Buffer, Call, Superstep
@@ -51,6 +53,7 @@ class Step:
     scope: str = ""
     operation: str = ""
     batches: Any = None  # that the host streams
+    host_function: Callable[..., Any] | None = None  # or else what it calls to fill its buffers
 
     @property
     def calls(self) -> list[Call]:
@@ -82,6 +85,25 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Foreseeable:
+    """One use of an operation whose time depends on the values of its operands."""
+
+    foresee: Callable[..., Foresight | None]
+    inputs: Sequence[str | None]  # the name of each operand that is a whole input
+    steps: range
+    loop: Loop  # of one turn, which holds those steps in the schedule's order
+
+
+@dataclass(frozen=True)
+class Foreseen:
+    """What those operations expect of a run."""
+
+    order: Loop  # with fixed loops in the place of theirs
+    # By step: its runs in one use of its operation, and a function that gives the load of each.
+    loads: Mapping[int, tuple[int, Callable[[], Iterator[ComputeLoad]]]]
+
+
+@dataclass(frozen=True)
 class Schedule:
     target: Target
     settings: dict[str, Any]
@@ -92,6 +114,17 @@ class Schedule:
     outputs: dict[str, Output]
     streams: dict[str, int]  # the step that fills each
     doubts: Doubts
+    foreseeable: list[Foreseeable] = field(default_factory=list)
+    foreseen: Foreseen | None = None  # see `with_foresight`
+
+    @property
+    def expected_order(self) -> Loop:
+        return self.foreseen.order if self.foreseen else self.order
+
+    @property
+    def expected_counts(self) -> np.ndarray:
+        """How often each step runs, if operations do as they foresee and all else at its most."""
+        return self.expected_order.counts(len(self.steps))
 
     @property
     def counts(self) -> np.ndarray:
@@ -109,4 +142,4 @@ class Schedule:
         steps = list(self.steps)
         for name in values.keys() & self.streams.keys():
             steps[self.streams[name]] = replace(steps[self.streams[name]], batches=values[name])
-        return replace(self, inputs=inputs, steps=steps)
+        return replace(self, inputs=inputs, steps=steps, foreseen=None)

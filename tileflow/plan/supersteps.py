@@ -30,8 +30,10 @@ class Buffer:
     # has no addresses: each task lays out one copy of every region that its tiles want.
     bounds: np.ndarray | None
     layout: Layout | None = None  # of a variable's storage
+    shape: tuple[int, ...] = ()  # likewise
     first: int = 0  # the first of its routine's supersteps that uses it
     last: int = 0
+    kept: bool = False  # it outlasts `last`, for the next turn of one of the routine's loops
 
 
 @dataclass(frozen=True)
@@ -107,14 +109,22 @@ class Superstep:
     remedy: str = ""
     transfers: list[Transfer] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
-    streamed: Buffer | None = None  # which the host fills
+    # A step with the host does nothing else. The host reads some buffers, and then fills others.
+    to_host: list[Buffer] = field(default_factory=list)
+    from_host: list[Buffer] = field(default_factory=list)
+    host_seconds: float = 0  # of its own work between the two
     may_relay: bool = False  # its multicasts, from chip to chip
     first_slice: "Superstep | None" = None  # whose code it shares, if it is a later slice
     _remembered: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
+    def host_bytes(self) -> np.ndarray:
+        """What each tile sends to the host and gets from it."""
+        nothing = np.zeros(self.target.total_tiles, np.int64)
+        return sum((buffer.nbytes for buffer in (*self.to_host, *self.from_host)), nothing)
+
     def buffer_keys(self) -> set[int]:
         """The buffers that it reads or writes."""
-        buffers = [self.streamed] if self.streamed else []
+        buffers = [*self.to_host, *self.from_host]
         for transfer in self.transfers:
             buffers += [transfer.source, transfer.destination]
         for call in self.calls:

@@ -1,7 +1,7 @@
 """The whole program's cycles, traffic and bytes. A repeated step counts as often as it runs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,6 +54,39 @@ class _Account:
     flops: float
     counted: bool
     known: bool
+    counters: dict[str, float]
+
+
+@dataclass
+class _Runs:
+    """Sums over the runs of a superstep. Arrays are by tile, unless a comment says otherwise."""
+
+    first: ComputeLoad | None = None
+    count: int = 0
+    longest: int = 0  # the cycles if every run waited for its slowest chip
+    length: Any = 0  # [chip]
+    cycles: Any = 0
+    slots: Any = 0
+    supervisor_cycles: Any = 0
+    busy_workers: Any = 0  # the most in any run
+    flops: float = 0
+    counters: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def add(self, count: int, load: ComputeLoad, moving: Movement) -> None:
+        """Add so many runs that cost alike."""
+        length = moving.length(load)
+        self.longest += count * int(length.max())
+        _check_cycles(self.longest)
+        self.first = self.first or load
+        self.count += count
+        self.length += count * length
+        self.cycles += count * load.cycles
+        self.slots += count * load.slots
+        self.supervisor_cycles += count * load.supervisor_cycles
+        self.busy_workers = np.maximum(self.busy_workers, load.busy_workers * (count > 0))
+        self.flops += float(count) * load.flops
+        for name, number in load.counters.items():
+            self.counters[name] += float(count) * number
 
 
 def tiles_per_bin(target: Target) -> int:
@@ -62,9 +95,9 @@ def tiles_per_bin(target: Target) -> int:
 
 def totals(schedule: Schedule, memory: Memory, findings: Findings) -> dict[str, Any]:
     """The values of the profile, by name. Cycles that only a run can tell are NaN until then."""
-    order = schedule.order
+    order = schedule.expected_order
     if findings.answers is not None:
-        order = order.as_run(iter(findings.answers))
+        order = schedule.order.as_run(iter(findings.answers))
     counts = order.counts(len(schedule.steps))
     accounts, sites = _accounts(schedule, counts, findings.measured)
     by_tile = _folded(accounts, sites, schedule.target)
@@ -91,6 +124,7 @@ def totals(schedule: Schedule, memory: Memory, findings: Findings) -> dict[str, 
         "host_cycles": counts * [account.moving.host_cycles for account in accounts],
         "memory_bytes": memory.by_category(),
         "tile_bytes": memory.live,
+        **_counters(accounts, sites),
         **_traffic(schedule, counts),
         **_live_tensors(schedule),
         **_host_transfers(schedule),
@@ -103,12 +137,17 @@ def _accounts(
     """Each step's account, and the site that it is in the numbers of."""
     target, accounts, sites = schedule.target, [], []
     shared: dict[tuple[Superstep, Site | None, int], _Account] = {}
+    foreseen = schedule.foreseen.loads if schedule.foreseen else {}
     for index, (step, count) in enumerate(zip(schedule.steps, counts.tolist(), strict=True)):
         superstep, site = step.superstep, step.site
         if index in measured:  # which tells the replicas apart
             superstep = on_machine(superstep, site, target)
             site = Site(tuple(range(target.ipus)), target.tiles)
-            runs = list(measured_loads(superstep, count, measured[index]))
+            runs = measured_loads(superstep, count, measured[index])
+            accounts.append(_account(superstep, runs, site, target))
+        elif index in foreseen:
+            in_one_use, loads = foreseen[index]
+            runs = ((count // in_one_use, load) for load in loads())
             accounts.append(_account(superstep, runs, site, target))
         else:
             # Which chips they are matters only to the links between them.
@@ -121,31 +160,29 @@ def _accounts(
 
 
 def _account(
-    step: Superstep, runs: list[tuple[int, ComputeLoad]], site: Site, machine: Target
+    step: Superstep, runs: Iterable[tuple[int, ComputeLoad]], site: Site, machine: Target
 ) -> _Account:
     """`runs` has each stretch of iterations that cost alike: its length, and its vertices' load."""
     moving, load = movement(step, site, machine), exchange_load(step)
-    count, (_, first_load) = sum(length for length, _ in runs), runs[0]
-    _check_cycles(sum(length * int(moving.length(each).max()) for length, each in runs))
+    summed = _Runs()
+    for alike, each in runs:
+        summed.add(alike, each, moving)
+    count, length, first_load = summed.count, summed.length, summed.first
+    assert first_load is not None
 
     def by_chip(column: np.ndarray) -> np.ndarray:
         return column.reshape(site.ipus, site.tiles, *column.shape[1:])
 
-    def computed(name: str) -> np.ndarray:
-        return by_chip(np.sum([length * getattr(each, name) for length, each in runs], axis=0))
-
-    length = np.sum([length * moving.length(each) for length, each in runs], axis=0)
-    exchange, compute = count * moving.exchange, count * moving.copying + computed("cycles")
+    exchange, compute = count * moving.exchange, count * moving.copying + by_chip(summed.cycles)
     sync = np.broadcast_to(count * moving.sync[:, None], compute.shape)
     wait = length[:, None] - sync - exchange - compute
-    busy = np.max([each.busy_workers * (length > 0) for length, each in runs], axis=0)
     by_tile = {
         "cycles": np.stack([sync, exchange, compute, wait], axis=2),
-        "slots": computed("slots"),
-        "supervisor_cycles": computed("supervisor_cycles"),
+        "slots": by_chip(summed.slots),
+        "supervisor_cycles": by_chip(summed.supervisor_cycles),
         "copy_cycles": count * moving.copying,
         "pack_cycles": count * moving.packing,
-        "busy_workers": by_chip(busy),
+        "busy_workers": by_chip(summed.busy_workers),
         **{name: by_chip(count * getattr(load, name)) for name in _EXCHANGED},
     }
     known = first_load.known or not count
@@ -153,8 +190,16 @@ def _account(
         by_tile["cycles"] = by_tile["cycles"].astype(float)
         by_tile["cycles"][..., [COMPUTE, WAIT]] = np.nan
         by_tile["slots"] = np.full(by_tile["slots"].shape, np.nan)
-    flops = sum(float(length) * each.flops for length, each in runs)
-    return _Account(by_tile, length, moving, flops, first_load.counted, known)
+    counted, counters = first_load.counted, dict(summed.counters)
+    return _Account(by_tile, length, moving, summed.flops, counted, known, counters)
+
+
+def _counters(accounts: list[_Account], sites: list[Site]) -> dict[str, np.ndarray]:
+    """What codelets have counted, as [step, counter]. It is NaN where a step lacks one."""
+    names = sorted({name for account in accounts for name in account.counters})
+    table = np.array([[each.counters.get(name, np.nan) for name in names] for each in accounts])
+    replicas = np.array([site.replicas for site in sites])
+    return {"counters": table * replicas[:, None], "counter": np.array(names, str)}
 
 
 def _check_cycles(cycles: float) -> None:

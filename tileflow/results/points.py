@@ -12,7 +12,7 @@ from tileflow.compiler.chip_counts import count_busy_chips
 from tileflow.errors import OutOfTileMemory, TileflowError
 from tileflow.plan.totals import PHASES
 from tileflow.results.migrations import stamp
-from tileflow.results.profiles import folded, unknown_cycles
+from tileflow.results.profiles import folded, mean_counters, unknown_cycles
 from tileflow.results.scaling import scaling, scaling_dims
 
 Record = dict[str, Any]  # of numbers and text, by variable
@@ -65,6 +65,7 @@ def success(run: xr.DataTree, measured: Mapping[str, float], parameters: Contain
         "busy_workers": int(busy_workers.sum()),
         "exchange_bytes": int(folded(profile, "bytes_received").sum_over_steps().sum()),
         "interchip_bytes": int(folded(profile, "interchip_bytes_sent").sum_over_steps().sum()),
+        **{name: mean for name, mean in mean_counters(profile).items() if name not in RESERVED},
         **{str(name): float(value) for name, value in measured.items()},
     }
     if "overflowed" in profile:

@@ -35,7 +35,7 @@ SCHEMA = {
     "interchip_bytes_received": ("step tile", "bytes", "the part received from other chips"),
     "link_bytes": ("step link", "bytes", "carried by a bundle of links"),
     "link_cycles": ("step", "cycles", "the links' part of exchange"),
-    "host_cycles": ("step", "cycles", "the host's part of exchange, in a stream"),
+    "host_cycles": ("step", "cycles", "the host's part of exchange"),
     "messages_sent": ("step tile", "messages", "sent, a multicast once for each chip"),
     "messages_received": ("step tile", "messages", "received"),
     "link_bound_seconds": ("", "s", "least time in which the links can carry their bytes"),
@@ -118,7 +118,7 @@ def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Datase
     """Cycles, traffic and memory. A repeated step appears once, with its totals and its count."""
     target, values = schedule.target, totals(schedule, memory, findings)
     tile, links = np.arange(target.total_tiles), target.links
-    return xr.Dataset(
+    dataset = xr.Dataset(
         {
             name: _variable(dims, values[name], {"units": units, "long_name": meaning}, len(tile))
             for name, (dims, units, meaning) in SCHEMA.items()
@@ -150,3 +150,17 @@ def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Datase
             "receive_bandwidth": target.exchange_bandwidth * (1 + target.paired_receive),
         },
     )
+    if len(values["counter"]):
+        attrs = {"units": "1", "long_name": "what the codelets counted"}
+        dataset["counters"] = ("step", "counter"), values["counters"], attrs
+        dataset.coords["counter"] = values["counter"]
+    return dataset
+
+
+def mean_counters(profile: xr.Dataset) -> dict[str, float]:
+    """Each counter's mean, over all the runs of the steps that have it."""
+    if "counters" not in profile:
+        return {}
+    runs = (profile["count"] * profile.counters.notnull()).sum("step")
+    means = profile.counters.sum("step") / np.maximum(runs, 1)
+    return dict(zip(map(str, profile.counter.values), means.values.tolist(), strict=True))

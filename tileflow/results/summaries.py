@@ -14,7 +14,7 @@ from tileflow.compiler.chip_counts import CHIPS_IN_USE
 from tileflow.errors import TileflowError, size_in_words
 from tileflow.results import points
 from tileflow.results.diagnoses import diagnosis
-from tileflow.results.profiles import folded, profile_of, step_names, unnumbered
+from tileflow.results.profiles import folded, mean_counters, profile_of, step_names, unnumbered
 from tileflow.results.timing import chip_times, link_cycles_by_chip, stream_cycles_by_chip
 from tileflow.results.trees import lacking
 
@@ -89,6 +89,7 @@ def facts(result: xr.DataTree) -> tuple[str, list[Row]]:
         *_tile_rows(profile, target),
         *_link_rows(profile),
         *_stream_rows(profile),
+        *_counter_rows(profile),
         *_exception_rows(profile),
         *_first_few("advice", advice, "the attribute 'advice'"),
         *_first_few("planner", _planner_lines(choices), "the attribute 'choices'"),
@@ -168,6 +169,12 @@ def _stream_rows(profile: xr.Dataset) -> list[Row]:
     if (cycles := profile.total_cycles.item()) > 0:  # and so not if they are unknown
         words.append(f"{streaming / cycles:.1%} of the time")
     return [("streams", ", ".join(words))]
+
+
+def _counter_rows(profile: xr.Dataset) -> list[Row]:
+    means = mean_counters(profile)
+    words = ", ".join(f"{mean:,.0f} {name.replace('_', ' ')}" for name, mean in means.items())
+    return [("counters", f"{words} (mean of the steps that count them)")] if means else []
 
 
 def _exception_rows(profile: xr.Dataset) -> list[Row]:

@@ -29,7 +29,7 @@ class Forecast(NamedTuple):
 def forecast(schedule: Schedule, tiles_per_task: int, threads: int) -> Forecast:
     grouping = Grouping(schedule.target.total_tiles, tiles_per_task)
     steps = _step_forecasts(schedule, grouping, threads)
-    runs = zip(schedule.counts.tolist(), steps, strict=True)
+    runs = zip(schedule.expected_counts.tolist(), steps, strict=True)
     step_tasks = sum(count * step.dask_tasks for count, step in runs)
 
     held = _held_bytes(schedule)
@@ -44,7 +44,9 @@ def check_limits(
 ) -> None:
     """Refuse a run with too many tasks, or one that needs more memory than this computer has."""
     tasks, nbytes = forecast(schedule, tiles_per_task, threads)
-    if tasks > MAX_TASKS and schedule.order.is_fixed:  # a conditional loop may end at any turn
+    if (
+        tasks > MAX_TASKS and schedule.expected_order.is_fixed
+    ):  # a conditional loop may end at any turn
         raise TileflowError(
             f"the run needs {tasks:,} Dask tasks, and the limit is {MAX_TASKS:,}; raise "
             "tiles_per_task, repeat less, or only plan it (--no-values)"
@@ -101,11 +103,13 @@ def _superstep_forecast(step: Superstep, grouping: Grouping, threads: int) -> Fo
     """The tasks of one run of a superstep, and the bytes that it needs only while it runs."""
     traffic = _traffic(step, grouping)
     works = traffic.receives.copy()
-    if step.streamed:
-        works |= grouping.part_sizes(step.streamed) > 0
+    for buffer in step.from_host:
+        works |= grouping.part_sizes(buffer) > 0
+    for buffer in step.to_host:
+        traffic.sends |= grouping.part_sizes(buffer) > 0
     for call in step.calls:
         works[grouping.task_of[call.tile]] = True
-    tasks = int(traffic.sends.sum() + works.sum())
+    tasks = int(traffic.sends.sum() + works.sum()) + bool(step.to_host)
 
     landing_at_once = int(np.sort(traffic.landing_bytes)[-threads:].sum())
     nbytes = traffic.message_bytes + landing_at_once + _written_bytes(step) + TASK_BYTES * tasks
@@ -152,8 +156,7 @@ def _add_receiving(
 def _written_bytes(step: Superstep) -> int:
     """A task copies each buffer that it changes, while its window may still keep the original."""
     written = {transfer.destination for transfer in step.transfers}
-    if step.streamed:
-        written.add(step.streamed)
+    written.update(step.from_host)
     for call in step.calls:
         operands = (field for field in call.fields.values() if isinstance(field, Operand))
         written.update(operand.buffer for operand in operands if operand.written)

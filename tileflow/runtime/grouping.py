@@ -51,6 +51,14 @@ class Grouping:
         for task, rows in spans_of(self.task_of[layout.tile]):
             yield task, Packing(table[rows], sizes[task], buffer.dtype)
 
+    def unpackings(self, buffer: Buffer) -> Iterator[tuple[int, np.ndarray]]:
+        """The same tasks, each with the table that copies its part to the flattened values."""
+        layout = buffer.layout
+        assert layout is not None
+        table = copy_table(self.within_parts(buffer, layout.tile, layout.address), layout.index)
+        for task, rows in spans_of(self.task_of[layout.tile]):
+            yield task, table[rows]
+
     def deliveries(self, transfer: Transfer) -> TaskDeliveries:
         """The tiles of one task that want the same region share one copy of it."""
         task = self.task_of[transfer.receiver]

@@ -36,6 +36,7 @@ class RunOutcome(NamedTuple):
     flags: Folded  # [step, tile]: see `tileflow.numerics`
     findings: Findings
     tasks: int  # of Dask's, that the run took; those that were redone count once
+    notes: dict[str, list[Any]]  # of the host's calls, by name
 
 
 def execute(
@@ -53,7 +54,8 @@ def execute(
 def _users_code(schedule: Schedule) -> list[Any]:
     """The parts of a schedule that may hold a user's code: its codelets and its lazy inputs."""
     supersteps = dict.fromkeys(step.superstep for step in schedule.steps)
-    codelets = [call.codelet for superstep in supersteps for call in superstep.calls]
+    codelets: list[Any] = [call.codelet for superstep in supersteps for call in superstep.calls]
+    codelets += [step.host_function for step in schedule.steps if step.host_function]
     return codelets + [each.values for each in schedule.inputs if host_io.is_lazy(each.values)]
 
 
@@ -122,6 +124,7 @@ class _Run:
     def __init__(self, builder: TaskBuilder, runner: Runner, progress: Progress) -> None:
         self._builder, self._runner, self._progress = builder, runner, progress
         self._most_steps = int(builder.schedule.counts.sum())  # conditional loops may end early
+        self._expected_steps = max(int(builder.schedule.expected_counts.sum()), 1)
         self.checkpoint = _Checkpoint()
         self.steps_done = self._tasks_done = 0
 
@@ -138,7 +141,8 @@ class _Run:
             observations = [memory.observations for memory in memories]
             outputs = host_io.read_outputs(builder, *memories)
         findings = Findings(builder.answers, _measured_costs(observations))
-        return RunOutcome(outputs, _raised_flags(builder, observations), findings, self._tasks_done)
+        flags, notes = _raised_flags(builder, observations), _notes(observations)
+        return RunOutcome(outputs, flags, findings, self._tasks_done, notes)
 
     def close(self) -> None:
         self._builder.memories = []  # a traceback would keep them on the cluster
@@ -160,7 +164,7 @@ class _Run:
         """Run the tasks of so many supersteps, and keep the handles of the memories they make."""
 
         def report(fraction: float) -> None:
-            self._progress((self.steps_done + fraction * steps) / max(self._most_steps, 1))
+            self._progress(min((self.steps_done + fraction * steps) / self._expected_steps, 1))
 
         keys = keys_of(self._builder.memories, tasks)
         handles = self._runner.run(tasks, list(keys.values()), report)
@@ -234,6 +238,14 @@ def _raised_flags(builder: TaskBuilder, observations: Sequence[Observations]) ->
     row_of = np.zeros((len(builder.schedule.steps), target.ipus), np.int64)
     row_of[steps] = 1 + np.arange(len(steps) * target.ipus).reshape(-1, target.ipus)
     return Folded(rows.reshape(-1, target.tiles), row_of)
+
+
+def _notes(observations: Sequence[Observations]) -> dict[str, list[Any]]:
+    by_call = defaultdict(list)
+    for observed in observations:
+        for name, note in observed.notes:
+            by_call[name].append(note)
+    return dict(by_call)
 
 
 def _measured_costs(observations: Sequence[Observations]) -> dict[int, list[Measured]]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tileflow.graph.codelets import Codelet
+from tileflow.graph.codelets import Codelet, Cost
 from tileflow.plan.schedules import Allocation
 from tileflow.plan.supersteps import Measured
 from tileflow.targets import Target
@@ -39,6 +39,8 @@ class Observations(NamedTuple):
 
     flags: Mapping[int, np.ndarray]  # [tile], for each step in which any exception was raised
     measured: Mapping[tuple[int, int], tuple[Measured, ...]]  # by step and call
+    distinct_costs: Mapping[int, Cost]  # that those share, by digest
+    notes: tuple[tuple[str, Any], ...] = ()  # of the host's calls, each with its step's name
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tileflow.graph.codelets import Field
 from tileflow.numerics import WORKERS
 from tileflow.plan.supersteps import Call, Operand, Superstep, Transfer
 from tileflow.runtime.grouping import Grouping, TaskDeliveries, spans_of
+from tileflow.runtime.host_calls import HostTraffic
 from tileflow.runtime.strided_copy import WRITE_OFFSET, copy_table
 from tileflow.runtime.task_data import (
     BufferPart,
@@ -65,8 +66,7 @@ class SplitSuperstep:
 
     def __init__(self, step: Superstep, grouping: Grouping) -> None:
         self.buffer_keys = step.buffer_keys()
-        self.streamed = step.streamed
-        self.stream_packings = list(grouping.packings(step.streamed)) if step.streamed else []
+        self.host = HostTraffic.of(step, grouping)
         self.parcels: dict[int, list[Parcel]] = defaultdict(list)  # of each task that sends
         self.work: dict[int, TaskWork] = defaultdict(lambda: TaskWork(step.target))
         # For each task: those that send to it, each with the place of its message.

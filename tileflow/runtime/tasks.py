@@ -7,7 +7,7 @@ send tasks, on the tiles that send to it. Tiles with nothing to do in a superste
 import re
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -22,8 +22,9 @@ from tileflow.plan.expansion import on_machine
 from tileflow.plan.loops import Condition, Question
 from tileflow.plan.schedules import Schedule, Step
 from tileflow.plan.supersteps import Superstep
-from tileflow.runtime import tiles
+from tileflow.runtime import host_calls, tiles
 from tileflow.runtime.grouping import Grouping
+from tileflow.runtime.host_calls import HostTraffic
 from tileflow.runtime.task_data import MemoryKey, StepTurn
 from tileflow.runtime.task_split import SplitSuperstep
 
@@ -33,6 +34,7 @@ Tasks = dict[Any, Task]
 # A window ends at whichever of these limits comes first.
 WINDOW_TASKS = 4096
 WINDOW_STEPS = 32
+HOST = -1  # stands for the host, among the numbers of the groups of tiles
 
 
 @dataclass
@@ -114,8 +116,12 @@ class TaskBuilder:
 
         sends = self._send_tasks(split, turn, number)
         updates = self._work_tasks(split, turn, number, sends)
-        if split.stream_packings:
-            updates |= self._stream_tasks(split, turn, number, batch_of(step.batches, iteration))
+        if step.host_function:
+            sends, updates = self._host_tasks(split.host, turn, number, step.host_function)
+        elif split.host.writes:
+            updates = self._stream_tasks(
+                split.host, turn, number, batch_of(step.batches, iteration)
+            )
         for task, update in updates.items():
             self.memories[task] = TaskRef(update.key)
         return {each.key: each for each in (*sends.values(), *updates.values())}
@@ -138,16 +144,35 @@ class TaskBuilder:
         return updates
 
     def _stream_tasks(
-        self, split: SplitSuperstep, turn: StepTurn, number: int, batch: np.ndarray
+        self, host: HostTraffic, turn: StepTurn, number: int, batch: np.ndarray
     ) -> dict[int, Task]:
         """A step that streams does nothing else. The batch is cut up here, for each task to add."""
-        assert split.streamed is not None
-        filled, flat, updates = (turn.memory_keys[split.streamed.key],), np.ravel(batch), {}
-        for task, packing in split.stream_packings:
+        (written,) = host.writes
+        filled, flat, updates = (turn.memory_keys[written.buffer],), np.ravel(batch), {}
+        for task, packing in written.packings.items():
             key = self.key(f"tile-{turn.name}", number, task)
             part = np.asarray(tiles.cut_part(packing, flat), packing.dtype)
             updates[task] = Task(key, tiles.fill, self.memories[task], filled, part)
         return updates
+
+    def _host_tasks(
+        self, host: HostTraffic, turn: StepTurn, number: int, function: Callable[..., Any]
+    ) -> tuple[dict[int, Task], dict[int, Task]]:
+        """The tasks that send to the host, with the host's own, and those that take its answer."""
+        sends = {}
+        for task in host.senders:
+            key = self.key(f"send-{turn.name}", number, task)
+            sends[task] = Task(key, host_calls.send, host, task, turn, self.memories[task])
+        messages = [each.ref() for each in sends.values()]
+        key = self.key(f"host-{turn.name}", number, 0)
+        call = sends[HOST] = Task(key, host_calls.call, function, host, turn, *messages)
+        updates = {}
+        for task in host.receivers:
+            key = self.key(f"tile-{turn.name}", number, task)
+            updates[task] = Task(
+                key, host_calls.receive, task, turn, self.memories[task], call.ref()
+            )
+        return sends, updates
 
     def flag_reader(self, condition: Condition) -> Task:
         """The task that reads a conditional loop's flag from the latest memory of its tile."""

@@ -3,12 +3,14 @@
 `task_data` defines the words and the types that are used here.
 """
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from tileflow.columns import starts
 from tileflow.errors import CodeletError
@@ -41,7 +43,7 @@ def load(
 ) -> TaskMemory:
     """A task's first memory, with its parts of the flattened inputs."""
     parts = {key: cut_part(packing, inputs[key]) for key, packing in packings.items()}
-    return TaskMemory(parts, workers, Observations({}, {}))
+    return TaskMemory(parts, workers, Observations({}, {}, {}))
 
 
 def cut_part(packing: Packing, flat: np.ndarray) -> np.ndarray:
@@ -102,10 +104,11 @@ def superstep(work: TaskWork, turn: StepTurn, memory: TaskMemory, *messages: Mes
         workers = workers.copy()
         workers["flags"] = 0
         costs = _run_calls(work, turn, buffers, workers)
-        observations = Observations(
-            flags=_with_raised_flags(observations.flags, turn.step, workers),
-            measured=_with_changed_costs(observations.measured, turn, work.calls, costs),
-        )
+        flags = _with_raised_flags(observations.flags, turn.step, workers)
+        observations = observations._replace(flags=flags)
+        for call, cost in zip(work.calls, costs, strict=True):
+            if isinstance(cost, Cost):
+                observations = _with_cost(observations, turn, call, cost)
 
     changed = {turn.memory_keys[buffer]: part for buffer, part in buffers.current.items()}
     parts = {**memory.parts, **changed}
@@ -193,22 +196,18 @@ def _with_raised_flags(
     return {**flags, step: by_tile | flags.get(step, 0)}
 
 
-def _with_changed_costs(
-    measured: Mapping[tuple[int, int], tuple[Measured, ...]],
-    turn: StepTurn,
-    calls: Sequence[TaskCall],
-    costs: Sequence[Cost | None],
-) -> Mapping[tuple[int, int], tuple[Measured, ...]]:
-    """Add each measured cost that differs from the call's last, so that long loops store little."""
-    for call, cost in zip(calls, costs, strict=True):
-        history = measured.get((turn.step, call.number), ())
-        if not isinstance(cost, Cost) or (history and _are_alike(history[-1].cost, cost)):
-            continue
-        tiles = int(call.tile[0]), int(call.tile[-1])
-        change = Measured(turn.iteration, call.number, tiles, cost)
-        measured = {**measured, (turn.step, call.number): (*history, change)}
-    return measured
+def _with_cost(seen: Observations, turn: StepTurn, call: TaskCall, cost: Cost) -> Observations:
+    """Add a measured cost if it differs from the call's last. Equal costs are stored only once."""
+    digest, history = _digest(cost), seen.measured.get((turn.step, call.number), ())
+    if digest not in seen.distinct_costs:
+        seen = seen._replace(distinct_costs={**seen.distinct_costs, digest: cost})
+    cost = seen.distinct_costs[digest]
+    if history and history[-1].cost is cost:
+        return seen
+    tiles = int(call.tile[0]), int(call.tile[-1])
+    history = *history, Measured(turn.iteration, call.number, tiles, cost)
+    return seen._replace(measured={**seen.measured, (turn.step, call.number): history})
 
 
-def _are_alike(a: Cost, b: Cost) -> bool:
-    return all(map(np.array_equal, vars(a).values(), vars(b).values()))
+def _digest(cost: Cost) -> int:
+    return xxhash.xxh128_intdigest(pickle.dumps(cost))
