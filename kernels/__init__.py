@@ -2,6 +2,7 @@
 
 from tileflow.kernels import rearrangement as rearrangement  # `graph.copy` looks it up here
 from tileflow.kernels.depthwise.operation import conv, conv_grad_input, conv_grad_weight
+from tileflow.kernels.dynamic.layer import DynamicLayer
 from tileflow.kernels.elementwise.operation import (
     add,
     cast,
@@ -24,6 +25,7 @@ from tileflow.kernels.scaled.operation import scaled_add
 from tileflow.kernels.transpose import block_transpose
 
 __all__ = [
+    "DynamicLayer",
     "add", "all_gather", "all_reduce", "block_mask", "block_transpose", "cast", "conv",
     "conv_grad_input", "conv_grad_weight", "divide", "dropout", "fill", "greater", "matmul",
     "multiply", "product", "reduce_scatter", "relu", "scaled_add", "sparse_gradw", "sparse_matmul",

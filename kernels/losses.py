@@ -28,21 +28,25 @@ from tileflow.kernels.vectors import VECTOR_BYTES, dealt, joined, on_tiles_of
 START_SLOTS = 40  # an estimate, for a worker to start and to join the workers' sums
 
 
-def record_loss(graph: Graph, error: Tensor, turns: range) -> Tensor:
-    """Record half the squared `error` [batch, ...], averaged over the batch, in a loop's turns.
-
-    `turns` starts at 0. The result has a row on each tile, with a column for each of the turns.
-    """
+def loss_records(graph: Graph, turns: range) -> Tensor:
+    """A row on each tile, with a column for each of the turns, which start at 0."""
     tiles = len(graph.chips) * graph.target.tiles
     losses = graph.input("losses", Generated((tiles, len(turns)), np.float32, np.zeros_like))
     if not graph.may_place(losses):
         graph.map_blocked(losses, (tiles, 1))
-    graph.apply(Loss(every=turns.step, scale=0.5 / error.shape[0]), error, losses)
     return losses
 
 
+def record_loss(graph: Graph, error: Tensor, losses: Tensor, turns: range, first: int = 0) -> None:
+    """Record half the squared `error` [batch, ...], averaged over the batch, in those turns.
+
+    The loop that this is in begins with the turn `first`.
+    """
+    graph.apply(Loss(first, every=turns.step, scale=0.5 / error.shape[0]), error, losses)
+
+
 def total_loss(graph: Graph, error: Tensor, losses: Tensor) -> Tensor:
-    """The loss in each recorded turn, from what `record_loss` gave for this `error`."""
+    """The loss in each recorded turn, from what `record_loss` wrote for this `error`."""
     total: Tensor = graph.apply(TotalLoss(), error, losses)
     return total
 
@@ -64,6 +68,7 @@ class TotalLoss(Operation):
 
 @dataclass(frozen=True)
 class Loss(Operation):
+    first_turn: int
     every: int  # turns, of which the first is recorded
     scale: float  # of the sum of squares
 
@@ -74,7 +79,7 @@ class Loss(Operation):
     def reference_on(self, occasion: Occasion, *arrays: np.ndarray) -> None:
         """Only the sum over the tiles has a meaning, so the first tile records it all."""
         error, losses = arrays
-        sample, turns_past = divmod(occasion.iteration, self.every)
+        sample, turns_past = divmod(self.first_turn + occasion.iteration, self.every)
         if not turns_past:
             losses[0, sample] = self.scale * np.square(error).sum()
 
@@ -85,7 +90,8 @@ class Loss(Operation):
             graph.map(_row_regions(losses, np.arange(losses.shape[0])), np.append(tile, idle))
         rows = _row_regions(losses, _rows_on(losses, tile))
         with graph.compute_set("loss") as step:
-            step.add(LOSS, tile, losses=rows, every=self.every, scale=self.scale, **fields)
+            turns = {"first_turn": self.first_turn, "every": self.every}
+            step.add(LOSS, tile, losses=rows, scale=self.scale, **turns, **fields)
 
 
 def _rows_on(losses: Tensor, tile: np.ndarray) -> np.ndarray:
@@ -99,7 +105,8 @@ def _row_regions(losses: Tensor, row: np.ndarray) -> Regions:
 
 
 def _record(vertices: Vertices) -> None:
-    sample, turns_past = divmod(vertices.iteration, vertices["every"][0])
+    turn = vertices["first_turn"][0] + vertices.iteration
+    sample, turns_past = divmod(turn, vertices["every"][0])
     if turns_past:
         return
     (error, begin), losses = joined(vertices["error"]), vertices["losses"]

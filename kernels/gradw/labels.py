@@ -8,30 +8,37 @@ import numpy as np
 from tileflow import Deferred, Tensor
 
 DIMS = ("block", "row", "col")
+PLACES = ("block_row", "block_col", "tile")
 
 
 def labelled_blocks(blocks: Tensor, q: Tensor, s: Tensor, mask: np.ndarray) -> Tensor:
-    """Give each block its place in the mask and its tile.
+    """Give each block its place in the mask and its tile, and keep the dense matrix's labels."""
+    coords, attrs = dense_labels(q, s)
+    places = block_coords(mask, Deferred(partial(_tiles, blocks)))
+    return blocks.labelled(DIMS, places | coords, **attrs)
 
-    The dense matrix's rows are labelled as the columns of `q`, and its columns as those of `s`.
-    Those labels are kept too: sizes and names as attributes, and coordinates as coordinates.
+
+def block_coords(mask: np.ndarray, tile: Any) -> dict[str, Any]:
+    columns = *np.nonzero(mask), tile
+    return {name: ("block", column) for name, column in zip(PLACES, columns, strict=True)}
+
+
+def dense_labels(q: Tensor, s: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The dense matrix's coordinates, and its sizes and the names of its axes as attributes.
+
+    Its rows are labelled as the columns of `q`, and its columns as those of `s`.
     """
-    block_row, block_col = np.nonzero(mask)
-    coords: dict[str, Any] = {
-        "block_row": ("block", block_row),
-        "block_col": ("block", block_col),
-        "tile": ("block", Deferred(partial(_tiles, blocks))),
-    }
+    coords: dict[str, Any] = {}
     attrs: dict[str, Any] = {}
     for axis, operand in ("row", q), ("col", s):
-        taken = {*DIMS, *coords, *attrs.values()} if operand.dims else set()
-        dim, dense_coords = _dense_labels(operand, axis, taken)
+        taken = {*DIMS, *PLACES, *coords, *attrs.values()} if operand.dims else set()
+        dim, dense_coords = _axis_labels(operand, axis, taken)
         coords |= dense_coords
         attrs |= {f"{axis}s": operand.shape[1], f"{axis}_dim": dim}
-    return blocks.labelled(DIMS, coords, **attrs)
+    return coords, attrs
 
 
-def _dense_labels(operand: Tensor, axis: str, taken: set[Any]) -> tuple[str, dict[str, Any]]:
+def _axis_labels(operand: Tensor, axis: str, taken: set[Any]) -> tuple[str, dict[str, Any]]:
     """The name and the coordinates of an operand's columns. Names in use get `axis` in front."""
 
     def unique(name: str) -> str:

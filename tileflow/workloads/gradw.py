@@ -4,12 +4,14 @@ from typing import Any
 
 from tileflow import Graph
 from tileflow.kernels.arguments import Dtype
+from tileflow.kernels.dynamic.layer import Oversize
 from tileflow.kernels.gradw.operation import Method, Parallel, sparse_gradw
-from tileflow.kernels.transpose import Block
+from tileflow.kernels.masks import SparseBlock
 from tileflow.parameters import Count, File, Fraction
 from tileflow.workloads.inputs import all_or_none, given_input
 from tileflow.workloads.layers import LayerParameters, batch_matrices, layer_of
 from tileflow.workloads.patterns import Level
+from tileflow.workloads.planners import Planner, Planning, SparsePartition
 from tileflow.workloads.random_masks import Structure
 
 
@@ -26,15 +28,27 @@ def gradw(
     structure: Structure | None = None,
     pattern: File | None = None,
     level: Level | None = None,
-    block: Block = 16,
+    block: SparseBlock = 16,
     dtype: Dtype = "float16",
     partials: Dtype | None = None,
     method: Method = "vector",
     batch_split: Count | None = None,
     batch_parallel: Parallel = 1,
-    partition: tuple[Count, Count] | None = None,
+    partition: SparsePartition | None = None,
+    planner: Planner = "tileflow",
+    oversize: Oversize | None = None,
 ) -> dict[str, Any]:
     """The weight gradient of a block-sparse layer, from its output's gradient and its input."""
+    planning = Planning(
+        planner=planner,
+        partials=partials,
+        method=method,
+        batch_split=batch_split,
+        batch_parallel=None if batch_parallel == 1 else batch_parallel,
+        partition=partition,
+        oversize=oversize,
+    )
+    planning.check()
     all_or_none(q=q, s=s)
     if q is not None:
         q, s = batch_matrices(q=q, s=s)
@@ -50,17 +64,12 @@ def gradw(
         dtype=dtype,
     )
     layer = layer_of(graph, given, mask=mask, row_inputs={"q": q}, col_inputs={"s": s})
-    grad = sparse_gradw(
-        graph,
-        given_input(graph, "q", q, (layer.batch, layer.rows), dtype),
-        given_input(graph, "s", s, (layer.batch, layer.cols), dtype),
-        layer.mask,
-        block=block,
-        partials=partials,
-        method=method,
-        batch_split=batch_split,
-        batch_parallel=batch_parallel,
-        partition=partition,
-    )
-    graph.output("grad", grad)
-    return layer.parameters | {"partials": partials or dtype}
+    q = given_input(graph, "q", q, (layer.batch, layer.rows), dtype)
+    s = given_input(graph, "s", s, (layer.batch, layer.cols), dtype)
+    if planner == "dynamic":
+        dynamic = planning.dynamic_layer(graph, layer)
+        buckets = dynamic.buckets(layer.mask)
+        dynamic.output("grad", buckets, dynamic.weight_gradient(buckets, q, s), like=(q, s))
+    else:
+        graph.output("grad", sparse_gradw(graph, q, s, layer.mask, **planning.gradw_options(layer)))
+    return planning.parameters(layer, has_products=False)

@@ -9,6 +9,7 @@ import numpy as np
 from tileflow import Graph, Tensor, TileflowError
 from tileflow.casting import as_array
 from tileflow.columns import ceil_div
+from tileflow.kernels.dynamic.contents import kept_blocks
 from tileflow.kernels.masks import as_mask, block_mask, fitted
 from tileflow.parameters import File
 from tileflow.workloads.inputs import agreed, given_input
@@ -43,7 +44,17 @@ class SparseLayer:
     rows: int
     cols: int
     batch: int
+    block: int
+    dtype: str
     parameters: dict[str, Any]  # those that were worked out, for the workload to return
+
+    @property
+    def blocks_shape(self) -> tuple[int, int, int]:
+        return int(np.count_nonzero(self.mask)), self.block, self.block
+
+    @property
+    def density(self) -> float:
+        return self.blocks_shape[0] / self.mask.size
 
 
 def layer_of(
@@ -94,7 +105,8 @@ def layer_of(
         graph.expect(elements * np.dtype(given.dtype).itemsize)
         shape = ceil_div(rows, given.block), ceil_div(cols, given.block)
         mask = random_mask(shape, density, structure, graph.seed)
-    return SparseLayer(fitted(mask, rows, cols, given.block), rows, cols, batch, parameters)
+    mask = fitted(mask, rows, cols, given.block)
+    return SparseLayer(mask, rows, cols, batch, given.block, given.dtype, parameters)
 
 
 def _check_mask_source(
@@ -142,11 +154,8 @@ def batch_matrices(**pair: Any) -> tuple[Any, Any]:
     return batch_matrix(q_name, q, "rows"), batch_matrix(s_name, s, "cols")
 
 
-def weight_blocks(graph: Graph, w: Any, mask: np.ndarray, block: int, dtype: str) -> Tensor:
+def weight_blocks(graph: Graph, w: Any, layer: SparseLayer) -> Tensor:
     """The input `w`: the blocks of a matrix that the mask keeps, or else random ones."""
-    blocks = None
     if w is not None:
-        matrix = np.asarray(as_array("w", w))
-        padded = np.pad(matrix, [(0, -size % block) for size in matrix.shape])
-        blocks = padded.reshape(len(mask), block, -1, block).swapaxes(1, 2)[mask]
-    return given_input(graph, "w", blocks, (int(mask.sum()), block, block), dtype)
+        w = kept_blocks(np.asarray(as_array("w", w)), layer.mask, layer.block)
+    return given_input(graph, "w", w, layer.blocks_shape, layer.dtype)

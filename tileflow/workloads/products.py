@@ -5,13 +5,15 @@ from typing import Any, Literal
 from tileflow import Graph, Tensor, TileflowError, kernels
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
+from tileflow.kernels.dynamic.layer import Oversize
 from tileflow.kernels.gradw.operation import Parallel
+from tileflow.kernels.masks import SparseBlock
 from tileflow.kernels.products.dense.operation import Partition
-from tileflow.kernels.transpose.arithmetic import Block
 from tileflow.parameters import Count, File, Fraction
-from tileflow.workloads.inputs import agreed, all_or_none, check_summed, given_input
+from tileflow.workloads.inputs import agreed, all_or_none, check_summed, given_input, normal
 from tileflow.workloads.layers import LayerParameters, batch_matrix, layer_of, weight_blocks
 from tileflow.workloads.patterns import Level
+from tileflow.workloads.planners import Planner, Planning, SparsePartition
 from tileflow.workloads.random_masks import Structure
 
 DEFAULT_SIDE = 256  # m, k and n
@@ -58,17 +60,29 @@ def spmm(
     structure: Structure | None = None,
     pattern: File | None = None,
     level: Level | None = None,
-    block: Block = 16,
+    block: SparseBlock = 16,
     dtype: Dtype = "float16",
     partials: Dtype | None = None,
     method: Literal["amp", "auto"] = "amp",
     direction: Literal["forward", "grad_input"] = "forward",
     batch_split: Count | None = None,
     batch_parallel: Parallel = "auto",
-    partition: tuple[Count, Count] | None = None,
+    partition: SparsePartition | None = None,
+    planner: Planner = "tileflow",
+    oversize: Oversize | None = None,
 ) -> dict[str, Any]:
     """A block-sparse layer's output from `s`, or its input's gradient from `q` (or else `s`)."""
     is_backward = direction == "grad_input"
+    planning = Planning(
+        planner=planner,
+        partials=partials,
+        method=None,
+        batch_split=batch_split,
+        batch_parallel=batch_parallel,
+        partition=partition,
+        oversize=oversize,
+    )
+    planning.check(is_forward=not is_backward)
     name, x = _dense_input(s, q, is_backward)
     given = LayerParameters(
         rows=rows,
@@ -89,20 +103,27 @@ def spmm(
         summed_axis, features, width = 1, layer.cols, layer.rows
     check_summed(w=(w, summed_axis), **{name: (x, 1)})
 
-    out = kernels.sparse_matmul(
-        graph,
-        weight_blocks(graph, w, layer.mask, block, dtype),
-        given_input(graph, name, x, (layer.batch, features), dtype),
-        layer.mask,
-        transposed=is_backward,
-        width=width,
-        partials=partials,
-        batch_split=batch_split,
-        batch_parallel=batch_parallel,
-        partition=partition,
-    )
+    if planner == "dynamic":
+        dynamic = planning.dynamic_layer(graph, layer)
+        values = normal(graph, "w", layer.blocks_shape, dtype) if w is None else w
+        product = dynamic.input_gradient if is_backward else dynamic.forward
+        buckets = dynamic.buckets(layer.mask, values)
+        out = product(buckets, given_input(graph, name, x, (layer.batch, features), dtype))
+    else:
+        out = kernels.sparse_matmul(
+            graph,
+            weight_blocks(graph, w, layer),
+            given_input(graph, name, x, (layer.batch, features), dtype),
+            layer.mask,
+            transposed=is_backward,
+            width=width,
+            partials=partials,
+            batch_split=batch_split,
+            batch_parallel=batch_parallel,
+            partition=partition,
+        )
     graph.output("out", _with_features_of(out, w, axis=1 - summed_axis))
-    return layer.parameters | {"partials": partials or dtype}
+    return planning.parameters(layer, has_products=True)
 
 
 def _dense_input(s: Any, q: Any, is_backward: bool) -> tuple[str, Any]:

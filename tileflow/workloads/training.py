@@ -8,28 +8,29 @@ stay alike under stochastic rounding too.
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
-from tileflow import Generated, Graph, Tensor, TileflowError, kernels
-from tileflow.casting import as_array
+from tileflow import Graph, Tensor, TileflowError, kernels
 from tileflow.kernels.arguments import Dtype
-from tileflow.kernels.gradw.operation import Parallel, labelled_blocks
-from tileflow.kernels.losses import record_loss, total_loss
+from tileflow.kernels.dynamic.layer import Oversize
+from tileflow.kernels.gradw.operation import Parallel
+from tileflow.kernels.losses import loss_records, record_loss, total_loss
+from tileflow.kernels.masks import SparseBlock
 from tileflow.kernels.random.operation import Stream
-from tileflow.kernels.transpose import Block
 from tileflow.parameters import Count, File, Fraction, Range
 from tileflow.workloads.inputs import all_or_none, check_summed, given_input
 from tileflow.workloads.layers import (
     LayerParameters,
-    SparseLayer,
     batch_matrices,
     layer_of,
-    weight_blocks,
 )
+from tileflow.workloads.linear_layers import DenseLinear, DynamicLinear, Linear, SparseLinear, zeros
 from tileflow.workloads.patterns import Level
+from tileflow.workloads.planners import Planner, Planning, SparsePartition
 from tileflow.workloads.random_masks import Structure
+from tileflow.workloads.regrowth import Regrow, Regrowth
 
 MOST_LOSSES = 1000  # that are kept; a longer run keeps every so many
 
@@ -48,26 +49,46 @@ def train_step(
     structure: Structure | None = None,
     pattern: File | None = None,
     level: Level | None = None,
-    block: Block = 16,
+    block: SparseBlock = 16,
     dtype: Dtype = "float16",
     partials: Dtype | None = None,
     method: Literal["vector", "amp", "auto", "dense"] = "vector",
     batch_split: Count | None = None,
     batch_parallel: Parallel = 1,
-    partition: tuple[Count, Count] | None = None,
+    partition: SparsePartition | None = None,
+    planner: Planner = "tileflow",
+    oversize: Oversize | None = None,
     steps: Annotated[int, Range(1, 10**9)] = 1,
     learning_rate: Annotated[float, Range(0, 1000)] = 0.02,
     momentum: Fraction = 0.9,
     decay: Fraction = 0.0,
     keep: Fraction = 0.9,
     stream: Stream = "hardware",
+    regrow: Regrow = "none",
+    regrow_every: Count = 100,
+    regrow_fraction: Fraction = 0.3,
+    regrow_seconds: Annotated[float, Range(0, 3600)] = 0.0,
 ) -> dict[str, Any]:
     """Steps of forward pass, dropout, both gradients and a momentum update, on one batch."""
+    planning = Planning(
+        planner=planner,
+        partials=partials,
+        method=method,
+        batch_split=batch_split,
+        batch_parallel=None if batch_parallel == 1 else batch_parallel,
+        partition=partition,
+        oversize=oversize,
+    )
+    planning.check()
+    if regrow != "none" and planner != "dynamic":
+        raise TileflowError(f"regrow={regrow} changes the mask, which needs planner=dynamic")
     all_or_none(x=x, y=y)
     y, x = (None, None) if x is None else batch_matrices(y=y, x=x)
     is_dense = method == "dense"
     if is_dense and (batch_split or partition):
         raise TileflowError("batch_split and partition are for a sparse method, not for dense")
+    if is_dense and planner != "tileflow":
+        raise TileflowError(f"planner={planner} is for a sparse method, not for dense")
     if is_dense and mask is None and density is None and not pattern:
         density = 1
     given = LayerParameters(
@@ -87,114 +108,101 @@ def train_step(
     x = given_input(graph, "x", x, (layer.batch, layer.cols), dtype)
     y = given_input(graph, "y", y, (layer.batch, layer.rows), dtype)
 
-    gradw_options = {
-        "method": method,
-        "batch_split": batch_split,
-        "batch_parallel": batch_parallel,
-        "partition": partition,
-    }
-    linear = (
-        _DenseLinear(graph, layer, partials)
-        if is_dense
-        else _SparseLinear(graph, layer, partials, block, gradw_options)
-    )
-    w = _zeros(graph, "w", linear.shape, dtype) if w is None else linear.given_weights(w, dtype)
-    velocity = _zeros(graph, "velocity", linear.shape, dtype)
-    is_data_parallel = graph.settings["parallel"] == "data" and len(graph.chips) > 1
-    # With one modifier, both passes of a step have the same mask.
-    dropout = partial(kernels.dropout, graph, keep=keep, modifier=0, stream=stream)
-    recorded_steps = range(0, steps, math.ceil(steps / MOST_LOSSES))
+    kind = DenseLinear if is_dense else DynamicLinear if planner == "dynamic" else SparseLinear
+    linear = kind(graph, layer, planning, w)
+    options = _Options(steps, learning_rate, momentum, decay, keep, stream, block)
+    trainer = _Trainer(graph, linear, x, y, options)
+    if regrow == "none":
+        last = trainer.train(steps)
+    else:
+        rule = Regrowth(regrow_every, steps, regrow_fraction, layer.mask.shape[1], graph.seed)
+        last = trainer.train_and_regrow(rule, regrow == "rigl", regrow_seconds)
 
-    with graph.repeat(steps):
-        weights = kernels.all_gather(graph, w, grain=block**2) if is_data_parallel else w
-        error = dropout(linear.forward(weights, x).labelled_as(y))
-        kernels.scaled_add(graph, error, y, b=-1, form="x+by")
-        losses = record_loss(graph, error, recorded_steps)
-
-        grad_y = dropout(error)
-        grad_x = linear.input_gradient(weights, grad_y)
-        grad_w = linear.weight_gradient(grad_y, x)
-
-        graph.map_like(velocity, w)
-        _update(graph, velocity, grad_w, decay=1 - momentum, scale=1 / layer.batch)
-        _update(graph, w, velocity, decay=decay, scale=-learning_rate)
-
-    graph.output("w", linear.labelled(w, y, x))
+    linear.output_weights(y, x)
+    grad_x = last.grad_x
     graph.output("grad_x", grad_x.labelled_as(x) if x.dims else grad_x.labelled(["batch", "input"]))
-    loss = total_loss(graph, error, losses)
-    graph.output("loss", loss.labelled(["iteration"], {"iteration": np.array(recorded_steps)}))
-    return layer.parameters | {"partials": partials or dtype}
+    loss = total_loss(graph, last.error, trainer.losses)
+    graph.output("loss", loss.labelled(["iteration"], {"iteration": np.array(options.recorded)}))
+    return planning.parameters(layer, has_products=True)
 
 
 @dataclass(frozen=True)
-class _DenseLinear:
-    """The three products of a layer whose weights are [rows, cols].
-
-    In a data-parallel graph, the weights come with one more axis in front, for each chip's copy.
-    """
-
-    graph: Graph
-    layer: SparseLayer
-    partials: Dtype | None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.layer.rows, self.layer.cols
-
-    def given_weights(self, values: Any, dtype: Dtype) -> Tensor:
-        return given_input(self.graph, "w", as_array("w", values), self.shape, dtype)
-
-    def labelled(self, w: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        return w if w.dims else w.labelled(["row", "col"])
-
-    def forward(self, w: Tensor, x: Tensor) -> Tensor:
-        transposed = w.transpose(*range(w.ndim - 2), -1, -2)
-        return kernels.matmul(self.graph, x, transposed, partials=self.partials)
-
-    def input_gradient(self, w: Tensor, grad_y: Tensor) -> Tensor:
-        return kernels.matmul(self.graph, grad_y, w, partials=self.partials)
-
-    def weight_gradient(self, grad_y: Tensor, x: Tensor) -> Tensor:
-        return kernels.matmul(self.graph, grad_y.T, x, partials=self.partials, sharded=True)
-
-
-@dataclass(frozen=True)
-class _SparseLinear:
-    """The same for a layer whose weights are the blocks [block, row, col] that its mask keeps."""
-
-    graph: Graph
-    layer: SparseLayer
-    partials: Dtype | None
-    block: Block
-    gradw_options: dict[str, Any]
+class _Options:
+    steps: int
+    learning_rate: float
+    momentum: float
+    decay: float
+    keep: float
+    stream: Stream
+    block: int
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return int(self.layer.mask.sum()), self.block, self.block
+    def recorded(self) -> range:
+        """The steps whose losses are kept."""
+        return range(0, self.steps, math.ceil(self.steps / MOST_LOSSES))
 
-    def given_weights(self, values: Any, dtype: Dtype) -> Tensor:
-        return weight_blocks(self.graph, values, self.layer.mask, self.block, dtype)
 
-    def labelled(self, w: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        return labelled_blocks(w, y, x, self.layer.mask)
+class _StepResults(NamedTuple):
+    error: Tensor
+    grad_y: Tensor
+    grad_x: Tensor
 
-    def forward(self, w: Tensor, x: Tensor) -> Tensor:
-        mask, rows = self.layer.mask, self.layer.rows
-        return kernels.sparse_matmul(self.graph, w, x, mask, width=rows, partials=self.partials)
 
-    def input_gradient(self, w: Tensor, grad_y: Tensor) -> Tensor:
-        mask, cols = self.layer.mask, self.layer.cols
-        return kernels.sparse_matmul(
-            self.graph, w, grad_y, mask, transposed=True, width=cols, partials=self.partials
+class _Trainer:
+    """Adds the steps of training to a graph."""
+
+    def __init__(self, graph: Graph, linear: Linear, x: Tensor, y: Tensor, options: _Options):
+        self._graph, self._linear, self._options = graph, linear, options
+        self._x, self._y = x, y
+        self._velocity = graph.input("velocity", zeros(linear.w.shape, linear.w.dtype))
+        self.losses = loss_records(graph, options.recorded)
+
+    def train(self, steps: int, first_step: int = 0) -> _StepResults:
+        """A loop of steps. It is the run's first, unless `first_step` says where it begins."""
+        graph, linear, options = self._graph, self._linear, self._options
+        w, x, y, velocity = linear.w, self._x, self._y, self._velocity
+        is_data_parallel = graph.settings["parallel"] == "data" and len(graph.chips) > 1
+        # With one modifier, both passes of a step have the same mask.
+        dropout = partial(
+            kernels.dropout, graph, keep=options.keep, modifier=first_step, stream=options.stream
         )
+        with graph.repeat(steps):
+            weights = (
+                kernels.all_gather(graph, w, grain=options.block**2) if is_data_parallel else w
+            )
+            error = dropout(linear.forward(weights, x).labelled_as(y))
+            kernels.scaled_add(graph, error, y, b=-1, form="x+by")
+            record_loss(graph, error, self.losses, options.recorded, first_step)
 
-    def weight_gradient(self, grad_y: Tensor, x: Tensor) -> Tensor:
-        options = {"block": self.block, "partials": self.partials, **self.gradw_options}
-        return kernels.sparse_gradw(self.graph, grad_y, x, self.layer.mask, sharded=True, **options)
+            grad_y = dropout(error)
+            grad_x = linear.input_gradient(weights, grad_y)
+            grad_w = linear.weight_gradient(grad_y, x)
 
+            if not first_step:
+                graph.map_like(velocity, w)
+            _update(graph, velocity, grad_w, decay=1 - options.momentum, scale=1 / x.shape[0])
+            _update(graph, w, velocity, decay=options.decay, scale=-options.learning_rate)
+        return _StepResults(error, grad_y, grad_x)
 
-def _zeros(graph: Graph, name: str, shape: tuple[int, ...], dtype: Dtype) -> Tensor:
-    return graph.input(name, Generated(shape, dtype, np.zeros_like))
+    def train_and_regrow(
+        self, rule: Regrowth, needs_gradient: bool, seconds: float
+    ) -> _StepResults:
+        """Rounds of steps that each end with a new mask, and then the steps that are left."""
+        graph, linear = self._graph, self._linear
+        assert isinstance(linear, DynamicLinear)
+        if not rule.updates:
+            graph.host_output("regrown", partial(rule.history, []))
+            return self.train(rule.steps)
+        with graph.repeat(rule.updates):
+            grad_y = self.train(rule.every).grad_y
+            with graph.scope("regrow"):
+                shown = [kernels.matmul(graph, grad_y.T, self._x)] if needs_gradient else []
+                changes = linear.layer.remask(
+                    linear.buckets, rule, carried=[self._velocity], shown=shown, seconds=seconds
+                )
+        graph.host_output("regrown", rule.history, changes)
+        done = rule.updates * rule.every
+        return self.train(rule.steps - done, first_step=done)
 
 
 def _update(graph: Graph, x: Tensor, y: Tensor, *, decay: float, scale: float) -> None:
