@@ -46,6 +46,7 @@ class Schedule(NamedTuple):
     # [vertex, run, is_first, 2]: instructions with unused results, before and after the rest
     discards: np.ndarray
     takers: np.ndarray = np.arange(WORKERS)[None]  # [vertex or 1, run]: the worker of each run
+    has_idle_phases: bool = False  # after the inputs; they add +0, which turns a sum of -0 into +0
 
 
 _LAUNCH = np.dtype([(name, np.int64) for name in Launches._fields])
@@ -88,6 +89,8 @@ def run_numpy(vertices: Vertices, fields: str, launches: Launches, schedule: Sch
             np.pad(w, [spare_ins, spare_outs]),
             np.pad(np.zeros_like(out) if each.is_first else out, [(0, 0), spare_outs]),
         )
+        if schedule.has_idle_phases:
+            total = total + np.float32(0)
         if out.dtype == np.float16:
             _round_by_worker(total, vertices, each, schedule)
         out[...] = total[:, : each.outs]
@@ -162,6 +165,8 @@ def _multiply_row(each: Any, row: int, schedule: Schedule, memory: _Memory, work
         total = _added(total, memory, LANES, True)
     else:
         total = _added(total, memory, schedule.ins, memory.x.itemsize == 2)
+    if schedule.has_idle_phases:
+        total = total + np.float32(0)
 
     # Storing a half rounds it to the nearest, which is right unless there is noise or overflow.
     if out.itemsize == 2 and (worker.stochastic or not simd.all_finite(simd.nearest_half(total))):

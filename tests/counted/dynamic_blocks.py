@@ -160,6 +160,14 @@ class DynamicGradA(DynamicForward):
 
 
 @dataclass(frozen=True)
+class ForwardOfZeros(DynamicForward):
+    """Every product and every old sum is -0, so the result shows whether the unit adds any +0."""
+
+    def values(self, name, shape, dtype):
+        return np.full(shape, 0.0 if name == "x" else -0.0, dtype)
+
+
+@dataclass(frozen=True)
 class DynamicGradW(BucketCase):
     is_amp = False
 
@@ -215,13 +223,16 @@ GRADW_SHAPES = [
     ("nearest", "a1.a22", 1, False),
     ("nearest", "a1.a1.a1.o1", 1, False),
 ]
+# The assembler refuses an immediate in Block4x4SparseDenseMatMul_half_half.S.
+PRODUCT_KITS = [kit for kit in KITS if kit[1:] != (4, "float16", "float16")]
 CASES = [
     kind(target, rounding, *kit, *shape)
     for kind in (DynamicForward, DynamicGradA)
-    for target, *kit in KITS
-    if kit != [4, "float16", "float16"]  # the assembler refuses an immediate in that file
+    for target, *kit in PRODUCT_KITS
     for rounding, *shape in PRODUCT_SHAPES
-] + [
+]
+CASES += [ForwardOfZeros(target, "nearest", *kit, "o1", 15, False) for target, *kit in PRODUCT_KITS]
+CASES += [
     kind(target, rounding, block, dtype, partials, buckets, grains * grain, zero)
     for kind in (DynamicGradW, DynamicAmpGradW)
     for target, block, dtype, partials in KITS

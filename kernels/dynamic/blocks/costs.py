@@ -95,8 +95,7 @@ class WalkCycles:
 class BlockCodelet:
     """A forward codelet, and the GradA codelet that shares its workers."""
 
-    ins: int  # the inputs of a launch
-    outs: int  # its outputs
+    outs: int  # of a launch, which takes all of a block's inputs
     workers: WorkerSlots
     block_cycles: int  # an estimate for the supervisor, which mostly loads the block's weights
     lanes: int = 2  # the halves that one instruction gives
@@ -123,7 +122,6 @@ PRODUCTS = {
     # Block4x4SparseDenseMatMul_half_half.S gives `st64pace` an immediate of four bits where it has
     # two. Our assembler refuses that, so no run of this one is recorded.
     (4, HALF, HALF): BlockCodelet(
-        ins=4,
         outs=4,
         workers=WorkerSlots(
             start=StartSlots(few_rows=23, two_rows=22, more_rows=21),
@@ -134,7 +132,6 @@ PRODUCTS = {
         leads=4,
     ),
     (4, HALF, FLOAT): BlockCodelet(
-        ins=4,
         outs=4,
         workers=CountedSlots(
             "Block4x4SparseDenseMatMul_half_float.S",
@@ -145,7 +142,6 @@ PRODUCTS = {
         block_cycles=21,
     ),
     (4, FLOAT, FLOAT): BlockCodelet(
-        ins=4,
         outs=4,
         workers=CountedSlots(
             "Block4x4SparseDenseMatMul_float_float.S",
@@ -156,7 +152,6 @@ PRODUCTS = {
         block_cycles=24,
     ),
     (8, HALF, HALF): BlockCodelet(
-        ins=8,
         outs=8,
         workers=CountedSlots(
             "Block8x8SparseDenseMatMul_half_half.S",
@@ -168,7 +163,6 @@ PRODUCTS = {
         leads=8,
     ),
     (8, HALF, FLOAT): BlockCodelet(
-        ins=8,
         outs=8,
         workers=CountedSlots(
             "Block8x8SparseDenseMatMul_half_float.S",
@@ -179,7 +173,6 @@ PRODUCTS = {
         block_cycles=32,
     ),
     (8, FLOAT, FLOAT): BlockCodelet(
-        ins=8,
         outs=8,
         workers=CountedSlots(
             "Block8x8SparseDenseMatMul_float_float.S",
@@ -190,7 +183,6 @@ PRODUCTS = {
         block_cycles=48,
     ),
     (16, HALF, HALF): BlockCodelet(
-        ins=16,
         outs=16,
         workers=CountedSlots(
             "Block16x16SparseDenseMatMul_half_half_2ampsets.S",
@@ -203,7 +195,6 @@ PRODUCTS = {
         leads=8,
     ),
     (16, HALF, FLOAT): BlockCodelet(
-        ins=16,
         outs=8,
         workers=CountedSlots(
             "Block16x16SparseDenseMatMul_half_float.S",
@@ -218,7 +209,6 @@ PRODUCTS = {
 # The Mk1 has half the engines, so a block of 16 takes two launches with half partials too.
 PRODUCTS_MK1 = PRODUCTS | {
     (16, HALF, HALF): BlockCodelet(
-        ins=16,
         outs=8,
         workers=CountedSlots(
             "Block16x16SparseDenseMatMul_half_half.S",

@@ -103,7 +103,11 @@ class _Product:
         edges = np.column_stack([np.take_along_axis(first, takers, axis=1), batch])
         discards = np.zeros((*count.shape, 2, 2), np.int64)
         discards[np.diff(edges) > 0, :, amp.BEFORE] = unit.leads
-        return amp.Schedule(unit.ins, unit.outs, unit.lanes, edges, discards, takers)
+        # The codelets for small blocks of halves drive the unit for twice the inputs they have.
+        has_idle_phases = self.side < amp.LANES and vertices["x"].data.dtype == np.float16
+        return amp.Schedule(
+            self.side, unit.outs, unit.lanes, edges, discards, takers, has_idle_phases
+        )
 
     def _cost(self, vertices: Vertices, matches: metainfo.Matches) -> Cost:
         unit, batch, out = self._unit(vertices), _batch(vertices), vertices["out"]
