@@ -9,8 +9,8 @@ A vertex has these fields:
 - `block`: the side of a block.
 - `flip`: whether each block is transposed.
 
-If it also has `samples`, its sums lie in panels as PopSparse's do, [block rows, samples, block], and
-`out` may have any shape.
+If it also has `samples`, its sums lie in panels as PopSparse's do, [block rows, samples, block],
+and `out` may have any shape.
 """
 
 import numpy as np

@@ -79,7 +79,8 @@ def _counts(work: StaticWork, pins: Pins) -> _Counts:
         )
     if pins.shape and pins.shape[1] > len(work.cols):
         raise TileflowError(
-            f"partition={spelt(pins.shape)} has more bands than the {len(work.cols):,} block columns"
+            f"partition={spelt(pins.shape)} has more bands than the {len(work.cols):,} block "
+            "columns"
         )
     most_shares = min(MOST_SHARES, grains)
     most_bands = min(MOST_BANDS, ceil_div(work.cols.thick, work.feature_grain))

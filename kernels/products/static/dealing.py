@@ -1,17 +1,20 @@
 """Which blocks each tile multiplies.
 
 The blocks are put in order of band, and then of row and of column. Each band is dealt to its tiles
-in equal runs, which are the *cells*. So a row of a band can straddle several cells. Rows and columns
-are given by their places in PopSparse's order, which has the thin ones last.
+in equal runs, which are the *cells*. So a row of a band can straddle several cells. Rows and
+columns are given by their places in PopSparse's order, which has the thin ones last.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tileflow.columns import ceil_div, distinct, expand, pick, starts
 from tileflow.kernels.products.static.bands import Bands, Shares, tiles_of_bands
+from tileflow.kernels.products.static.ranges import cut_at
 from tileflow.kernels.products.static.work import StaticWork
+from tileflow.numerics import jit
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class BandedBlocks:
     @staticmethod
     def of(work: StaticWork, wanted_bands: int) -> "BandedBlocks":
         bands = Bands.of(work.cols, np.array([wanted_bands]))
-        row, col = np.nonzero(work.mask)
+        row, col = np.divmod(np.flatnonzero(work.mask), len(work.cols))
         row, col = work.rows.place[row], work.cols.place[col]
         band = np.repeat(np.arange(wanted_bands), bands.widths[0])[col]
         order = np.argsort((band * len(work.rows) + row) * len(work.cols) + col, kind="stable")
@@ -51,13 +54,38 @@ class Stretches:
     blocks: np.ndarray
 
 
-def cut_at(bounds: np.ndarray, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Cut ranges at some ascending bounds, which span them: each piece's range, start and stop."""
-    first = np.searchsorted(bounds, start, "right") - 1
-    parent, nth = expand(np.searchsorted(bounds, stop) - first)
-    interval = first[parent] + nth
-    low, high = bounds[interval], bounds[interval + 1]
-    return parent, np.maximum(low, start[parent]), np.minimum(high, stop[parent])
+@dataclass(frozen=True)
+class UsedLines:
+    """The rows, or the columns, in which each cell has blocks, in order of first use."""
+
+    count: np.ndarray  # [cell]
+    line: np.ndarray  # cell after cell
+    blocks: np.ndarray  # that its cell has in each of those
+    of_block: np.ndarray  # for the blocks of cell after cell: which of its cell's lines it is in
+
+    @staticmethod
+    def of(line_of_block: np.ndarray, first: np.ndarray, blocks: np.ndarray) -> "UsedLines":
+        """For cells that each have so many blocks, from their `first` on."""
+        return UsedLines(*_first_uses(line_of_block, first, blocks))
+
+
+@jit
+def _first_uses(line_of_block: np.ndarray, first: np.ndarray, blocks: np.ndarray) -> Any:
+    count, of_block = np.zeros(len(first), np.int64), np.empty(blocks.sum(), np.int64)
+    used_line, its_blocks = np.empty_like(of_block), np.zeros(len(of_block), np.int64)
+    latest_use = np.full(line_of_block.max() + 1, -1)  # the place of each line in `used_line`
+    uses = done = 0
+    for cell in range(len(first)):
+        earlier_uses = uses
+        for line in line_of_block[first[cell] : first[cell] + blocks[cell]]:
+            if latest_use[line] < earlier_uses:
+                latest_use[line], used_line[uses] = uses, line
+                uses += 1
+            its_blocks[latest_use[line]] += 1
+            of_block[done] = latest_use[line] - earlier_uses
+            done += 1
+        count[cell] = uses - earlier_uses
+    return count, used_line[:uses].copy(), its_blocks[:uses].copy(), of_block
 
 
 @dataclass(frozen=True)
@@ -68,36 +96,17 @@ class Cells:
     samples: np.ndarray  # [cell]
     first: np.ndarray  # [cell]: its first block
     blocks: np.ndarray  # [cell]
-    rows: np.ndarray  # [cell]: in how many it has blocks
-    panels: np.ndarray  # [cell]: likewise for the columns
-    used_row: np.ndarray  # those rows, cell after cell
-    used_col: np.ndarray
-    row_blocks: np.ndarray  # the cell's blocks in each of those rows
-    nth_row: np.ndarray  # for the blocks of cell after cell: which of its cell's rows it is in
-    nth_panel: np.ndarray
+    rows: UsedLines
+    cols: UsedLines
 
     @staticmethod
     def of(
         banded: BandedBlocks, place: np.ndarray, samples: np.ndarray, blocks: np.ndarray
     ) -> "Cells":
         """From the sizes of cells that take all the blocks in order, once or several times."""
-        cell, _ = expand(blocks)
-        row, col = np.resize(banded.row, len(cell)), np.resize(banded.col, len(cell))
-        (row_example, nth_row), (col_example, nth_col) = distinct(cell, row), distinct(cell, col)
-        rows, panels = np.bincount(cell[row_example]), np.bincount(cell[col_example])
-        return Cells(
-            place=place,
-            samples=samples,
-            first=starts(blocks)[:-1] % len(banded),
-            blocks=blocks,
-            rows=rows,
-            panels=panels,
-            used_row=row[row_example],
-            used_col=col[col_example],
-            row_blocks=np.bincount(nth_row),
-            nth_row=nth_row - starts(rows)[cell],
-            nth_panel=nth_col - starts(panels)[cell],
-        )
+        first = starts(blocks)[:-1] % len(banded)
+        rows, cols = (UsedLines.of(line, first, blocks) for line in (banded.row, banded.col))
+        return Cells(place, samples, first, blocks, rows, cols)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ import numpy as np
 from tileflow import Graph, Regions, Tensor
 from tileflow.columns import ceil_div, split_evenly
 from tileflow.kernels.elementwise.operation import fill
-from tileflow.kernels.products.static.dealing import Dealing, cut_at
+from tileflow.kernels.products.static.dealing import Dealing
+from tileflow.kernels.products.static.ranges import Ranges, cut_at, interval_of
 from tileflow.kernels.products.static.work import StaticWork
 
 
@@ -39,6 +40,16 @@ class Panels:
     @property
     def panel_size(self) -> int:
         return self.tensor.shape[0] * self.block
+
+    def held(self, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, Ranges]:
+        """Ranges of positions as tiles hold them, and the range that each piece is part of."""
+        parent, start, stop = cut_at(self.bounds, start, stop)
+        return parent, Ranges(interval_of(self.bounds, start), start, stop)
+
+    def field(self, ranges: Ranges) -> Regions:
+        """For vertices that each own some consecutive ranges of positions."""
+        parent, regions = self.regions(ranges.start, ranges.stop)
+        return regions.grouped(np.unique(ranges.owner[parent], return_counts=True)[1])
 
     def regions(self, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, Regions]:
         """Ranges of positions as boxes, in order, and the range that each box is part of."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from tileflow import Choice, Codelet, Graph, Regions, Tensor
 from tileflow.columns import pick, starts
+from tileflow.kernels.elementwise.operation import fill
 from tileflow.kernels.grids import spelt
 from tileflow.kernels.products.elements import meta_info as element_tables
 from tileflow.kernels.products.elements.arithmetic import STATIC_ELEMENTS
@@ -17,7 +18,8 @@ from tileflow.kernels.products.sparse import meta_info
 from tileflow.kernels.products.sparse.arithmetic import STATIC
 from tileflow.kernels.products.static import layouts
 from tileflow.kernels.products.static.dealing import Dealing
-from tileflow.kernels.products.static.sums import Terms, add_sums, clear
+from tileflow.kernels.products.static.groups import Terms
+from tileflow.kernels.products.static.sums import add_sums
 from tileflow.kernels.products.static.work import StaticWork
 
 NAME = "sparse matmul"
@@ -33,9 +35,7 @@ def spread(
     product = graph.tensor("product", shape, work.dtype)
     result = layouts.Panels.mapped(graph, work, product, work.rows.order)
     if not work.blocks:
-        with graph.compute_set(NAME, advice) as step:
-            clear(step, result, first_row=0)
-        return product
+        return fill(graph, product, 0)
 
     dealing = Dealing.of(work, shares, bands)
     w, s = layouts.weights(graph, work, dealing, w), layouts.dense_operand(graph, work, s)
@@ -49,7 +49,7 @@ def _multiply(
 ) -> Terms:
     cells, cell = dealing.cells, dealing.cell
     row_size = dealing.samples * work.block
-    sizes = cells.rows[cell] * row_size
+    sizes = cells.rows.count[cell] * row_size
     first = starts(sizes)[:-1]
     partials = graph.tensor("partials", (sizes.sum(),), work.dtype)
     out = partials.boxes(first[:, None], sizes[:, None])
@@ -59,26 +59,26 @@ def _multiply(
     with graph.compute_set(NAME, advice) as step:
         x, blocks = _panels(work, dealing, s), _blocks(dealing, w)
         step.add(codelet, dealing.tile, x=x, w=blocks, out=out, **fields)
-    maker, used = pick(cells.rows, cell)
+    maker, used = pick(cells.rows.count, cell)
     return Terms(
         partials=partials,
         start=starts(row_size[maker])[:-1],
         tile=dealing.tile[maker],
         share=dealing.share[maker],
-        row=cells.used_row[used],
+        row=cells.rows.line[used],
     )
 
 
 def _by_blocks(work: StaticWork, dealing: Dealing) -> tuple[Codelet, dict[str, Any]]:
     """The codelet, and those of its fields that are not tensors."""
     cells = dealing.cells
-    meta = meta_info.encode(cells.nth_row, cells.nth_panel, cells.blocks, dealing.cell)
+    meta = meta_info.encode(cells.rows.of_block, cells.cols.of_block, cells.blocks, dealing.cell)
     return STATIC, {"meta": meta, "samples": dealing.samples, "block": work.block, "flip": False}
 
 
 def _by_elements(work: StaticWork, dealing: Dealing) -> tuple[Codelet, dict[str, Any]]:
     cells = dealing.cells
-    rows = element_tables.CellRows(cells.rows, cells.row_blocks, cells.nth_panel)
+    rows = element_tables.CellRows(cells.rows.count, cells.rows.blocks, cells.cols.of_block)
     meta = element_tables.encode(rows, cells.samples, work.dtype, dealing.cell)
     return STATIC_ELEMENTS, {"meta": meta, "z": dealing.samples}
 
@@ -86,11 +86,11 @@ def _by_elements(work: StaticWork, dealing: Dealing) -> tuple[Codelet, dict[str,
 def _panels(work: StaticWork, dealing: Dealing, s: Tensor) -> Regions:
     """For each tile, its share's samples of the panels that it needs."""
     cells = dealing.cells
-    user, used = pick(cells.panels, dealing.cell)
-    left = work.cols.order[cells.used_col[used]] * work.block
+    user, used = pick(cells.cols.count, dealing.cell)
+    left = work.cols.order[cells.cols.line[used]] * work.block
     corner = np.column_stack([dealing.first_sample[user], left])
     shape = np.column_stack([dealing.samples[user], np.full_like(left, work.block)])
-    return s.boxes(corner, shape).grouped(cells.panels[dealing.cell])
+    return s.boxes(corner, shape).grouped(cells.cols.count[dealing.cell])
 
 
 def _blocks(dealing: Dealing, w: Tensor) -> Regions:
