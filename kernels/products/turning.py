@@ -5,7 +5,7 @@ import numpy as np
 from tileflow import Codelet, Cost, Graph, Tensor, Vertices
 from tileflow.columns import ceil_div
 from tileflow.kernels.rearrangement.costs import worker_slots
-from tileflow.kernels.vectors import dealt, joined, on_tiles_of, writes_joined
+from tileflow.kernels.vectors import VECTOR_BYTES, dealt, joined, on_tiles_of, writes_joined
 
 SIDE = 16  # of the square matrices in which a tile is taken to transpose what it holds
 
@@ -25,6 +25,18 @@ def laid_along(graph: Graph, x: Tensor, axis: int) -> Tensor:
     with graph.compute_set(f"turn {x.name}") as step:
         step.add(TURN, tile, **fields)
     return turned.transpose(*np.argsort(memory_order))
+
+
+def has_innermost(x: Tensor, axis: int) -> bool:
+    """Whether most of a mapped tensor lies along an axis in memory, a vector or more at a time."""
+    if x.shape[axis] == 1:
+        return True
+    _, _, shape, axes = x.homes_by_address()
+    sizes = np.take_along_axis(shape, axes, axis=1)
+    is_inside = np.arange(x.ndim) > np.argmax(axes == axis, axis=1)[:, None]
+    is_innermost = np.where(is_inside, sizes, 1).prod(axis=1) == 1
+    is_long = shape[:, axis] >= min(VECTOR_BYTES // x.dtype.itemsize, x.shape[axis])
+    return bool(2 * shape[is_innermost & is_long].prod(axis=1).sum() > x.size)
 
 
 @writes_joined

@@ -44,7 +44,7 @@ class CellRows:
     The cells follow one another, and each lists its elements row by row.
     """
 
-    rows: np.ndarray  # [cell]: at least one
+    rows: np.ndarray  # [cell]
     lengths: np.ndarray  # [row]: its count of elements
     feature: np.ndarray  # [element]: the row of its vertex's `x` that it multiplies
 

@@ -68,8 +68,8 @@ def rough_shapes(work: SparseWork, pins: Pins) -> list[Shape]:
     tiles, height = work.graph.target.tiles, work.pattern.height // work.row_chips
     shares, width = pins.fewest_shares, work.pattern.width // work.col_chips
     shapes = set()
-    for runs in _spaced_counts(1, min(height, tiles), SHAPE_COUNTS).tolist():
-        for bands in _spaced_counts(1, min(width, tiles), SHAPE_COUNTS).tolist():
+    for runs in spaced_counts(1, min(height, tiles), SHAPE_COUNTS).tolist():
+        for bands in spaced_counts(1, min(width, tiles), SHAPE_COUNTS).tolist():
             if runs * bands * shares <= tiles:
                 # If the shares are pinned, only more runs can use the tiles that are left.
                 most_runs = min(height, tiles // (shares * bands))
@@ -85,7 +85,7 @@ def even_shapes(work: SparseWork, pins: Pins) -> list[Shape]:
     return [(runs, bands) for runs in run_counts for bands in band_counts if runs * bands <= tiles]
 
 
-def _spaced_counts(least: int, most: int, count: int) -> np.ndarray:
+def spaced_counts(least: int, most: int, count: int) -> np.ndarray:
     return np.unique(np.geomspace(least, most, count).round().astype(int))
 
 
@@ -249,7 +249,7 @@ class _ShapeEstimate:
         work, (runs, bands) = self.work, self.shape
         by_tiles = work.graph.target.tiles // (runs * bands)
         by_samples = work.batch // work.batch_chips // self.pins.fewest_slices
-        return _spaced_counts(1, min(by_tiles, by_samples), SHARE_COUNTS)
+        return spaced_counts(1, min(by_tiles, by_samples), SHARE_COUNTS)
 
     def _held_bytes(self) -> np.ndarray:
         """Its sums and its meta-info, and what it has of the operands beyond an even share."""

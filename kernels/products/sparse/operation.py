@@ -4,24 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import (
-    Candidates,
-    Choice,
-    Graph,
-    Operation,
-    Replication,
-    Result,
-    Tensor,
-    TileflowError,
-)
+from tileflow import Candidates, Choice, Graph, Tensor, TileflowError
 from tileflow.columns import ceil_div
 from tileflow.kernels.arguments import partial_type
 from tileflow.kernels.chips import ChipCut, with_choice_of_homes
 from tileflow.kernels.grids import replicas
-from tileflow.kernels.masks import FrozenMask, sparse_weights
+from tileflow.kernels.masks import FrozenMask, SparseBlock
+from tileflow.kernels.products.elements.operation import ElementMatmul
 from tileflow.kernels.products.operands import check_copy_for_each_chip
 from tileflow.kernels.products.sparse.candidates import (
     Pins,
@@ -31,9 +22,9 @@ from tileflow.kernels.products.sparse.candidates import (
     sparse_candidates,
 )
 from tileflow.kernels.products.sparse.chip_cuts import cut_by_links
+from tileflow.kernels.products.sparse.product import SparseProduct
 from tileflow.kernels.products.sparse.spreading import spread
 from tileflow.kernels.products.sparse.work import BlockPattern, SparseWork
-from tileflow.kernels.transpose.arithmetic import Block
 from tileflow.parameters import Count, Flag, convert
 
 
@@ -53,6 +44,7 @@ def sparse_matmul(
     """`s @ W.T`, which is a layer's forward pass, or if `transposed`, its input gradient `s @ W`.
 
     `w` is W's blocks [block, row, col] in row-major order, or [ipus, ...] if each chip has a copy.
+    Blocks of 1 x 1 make an unstructured layer, whose result is stored with the batch innermost.
     `width` is the result's, if its last block is cut short. The other options are as for
     `sparse_gradw`, but here the batch's shares and slices do not change the sums.
     """
@@ -69,7 +61,8 @@ def sparse_matmul(
         slices=convert("batch_split", batch_split, Count | None),
     )
     pins.check(graph, s.shape[0] // replicas(graph, s.shape[0]))
-    out: Tensor = graph.apply(SparseMatmul(frozen, transposed, width, partials, pins), w, s)
+    operation = ElementMatmul if block == 1 else SparseMatmul
+    out: Tensor = graph.apply(operation(frozen, transposed, width, partials, pins), w, s)
 
     batch, feature = (s.dims or ["batch"])[0], "col" if transposed else "row"
     return out.labelled([batch, "feature" if batch == feature else feature], s.coords_along(0))
@@ -79,7 +72,7 @@ def _checked_block(graph: Graph, w: Tensor, mask: FrozenMask) -> int:
     """The side of a block, once `w` is known to hold the mask's blocks."""
     if w.ndim not in (3, 4) or w.shape[-3:-1] != (mask.count, w.shape[-1]):
         raise TileflowError(f"w must be the mask's {mask.count:,} square blocks, not {w!r}")
-    block: int = convert("the block", w.shape[-1], Block)
+    block: int = convert("the block", w.shape[-1], SparseBlock)
     if w.ndim == 4:
         check_copy_for_each_chip(graph, w)
     return block
@@ -99,25 +92,8 @@ def _checked_width(s: Tensor, blocks: tuple[int, ...], block: int, given: int | 
 
 
 @dataclass(frozen=True)
-class SparseMatmul(Operation):
-    """The product of `s` with the matrix whose blocks are `w`, as `sparse_matmul` describes it."""
-
-    mask: FrozenMask
-    transposed: bool
-    width: int
-    partials: np.dtype
-    pins: Pins
-
-    def result(self, w: Tensor, s: Tensor) -> Result:
-        return Result("product", (s.shape[0], self.width), s.dtype)
-
-    def reference(self, w: np.ndarray, s: np.ndarray) -> np.ndarray:
-        matrix = sparse_weights(w[0] if w.ndim == 4 else w, self.mask.array)
-        matrix = matrix.T if self.transposed else matrix
-        return np.asarray(matrix.tocsr()[: self.width, : s.shape[1]] @ s.T).T
-
-    def replication(self, chips: int, w: Tensor, s: Tensor) -> Replication:
-        return Replication(is_cut=(w.ndim == 4, True))
+class SparseMatmul(SparseProduct):
+    """The product with blocks for the AMP unit."""
 
     def candidates(self, graph: Graph, w: Tensor, s: Tensor) -> Candidates:
         return self._candidates(self._work(graph, w, s), rough_shapes)

@@ -15,7 +15,7 @@ from tileflow.kernels.grids import spelt
 from tileflow.kernels.products.operands import even_part
 from tileflow.kernels.products.sparse import meta_info
 from tileflow.kernels.products.sparse.arithmetic import STATIC
-from tileflow.kernels.products.sparse.work import Cells, SparseWork
+from tileflow.kernels.products.sparse.work import Cells, ProductWork, SparseWork
 from tileflow.kernels.products.turning import laid_along
 from tileflow.kernels.reduction.partials import Makers, sum_partials
 
@@ -121,22 +121,25 @@ def spread(work: SparseWork, choice: Choice, advice: str) -> Tensor:
     shape = choice["bands"], work.col_chips, work.batch, work.width
     partials = graph.tensor("product", shape, work.partials)
     graph.map(tiles.sums(partials), tiles.number)
-    name = "sparse matmul (transposed)" if work.transposed else "sparse matmul"
     vertices = _Vertices(work, cells, blocks, tiles)
-    for serial in choice.split(name, tiles.samples):
+    for serial in choice.split(work.name, tiles.samples):
         with graph.compute_set(serial.name, advice) as step:
             fields = vertices.fields(tiles.sliced(serial.start, serial.stop), partials)
             step.add(STATIC, vertices.tile, **fields)
+    record_choice(work, choice)
+    makers = _summers(work, cells, tiles) if work.col_chips == 1 else None
+    return sum_partials(graph, partials, work.s.dtype, makers=makers)
+
+
+def record_choice(work: ProductWork, choice: Choice) -> None:
     chips = {"chips": spelt((work.row_chips, work.col_chips))} if work.cut.count > 1 else {}
-    graph.record(
-        name,
+    work.graph.record(
+        work.name,
         partition=spelt((choice["runs"], choice["bands"])),
         batch_split=choice.slices,
         batch_parallel=choice["shares"],
         **chips,
     )
-    makers = _summers(work, cells, tiles) if work.col_chips == 1 else None
-    return sum_partials(graph, partials, work.s.dtype, makers=makers)
 
 
 def _check_addressable(blocks: _CellBlocks, advice: str) -> None:
@@ -159,7 +162,7 @@ def _place_weights(
     home = share * len(cells) + blocks.cell
     first, length = blocks.stretches(home)
     copy, stretch = expand(np.full(w.shape[0], len(first)))
-    regions = _stretches(w, copy, blocks.stored_at[first][stretch], length[stretch])
+    regions = weight_stretches(w, copy, blocks.stored_at[first][stretch], length[stretch])
     work.graph.map(regions, tiles.number[copy * shares * len(cells) + home[first][stretch]])
 
 
@@ -216,7 +219,9 @@ class _Vertices:
         stretches_in_cell = np.bincount(blocks.cell[first], minlength=len(cells))
         vertex, stretch = pick(stretches_in_cell, cell)
         copy = self.tile // self._work.graph.target.tiles % w.shape[0]
-        regions = _stretches(w, copy[vertex], blocks.stored_at[first][stretch], length[stretch])
+        regions = weight_stretches(
+            w, copy[vertex], blocks.stored_at[first][stretch], length[stretch]
+        )
         return regions.grouped(stretches_in_cell[cell])
 
 
@@ -243,7 +248,7 @@ def _panels(work: SparseWork, first_sample: Any, samples: Any, col: np.ndarray) 
     return work.s.boxes(np.column_stack([first_sample, left]), np.column_stack([samples, features]))
 
 
-def _stretches(w: Tensor, copy: Any, first: np.ndarray, length: np.ndarray) -> Regions:
+def weight_stretches(w: Tensor, copy: Any, first: np.ndarray, length: np.ndarray) -> Regions:
     """Stretches of blocks that are stored together, each in some copy of the weights."""
     start = np.zeros((len(first), w.ndim), np.int64)
     start[:, 0], start[:, 1] = copy, first

@@ -139,19 +139,20 @@ def _parts_by_blocks(blocks: np.ndarray, group: np.ndarray, parts: int) -> np.nd
 
 
 @dataclass(frozen=True)
-class SparseWork:
-    """A sparse product on the chips of a graph."""
+class ProductWork:
+    """A sparse product on the chips of a graph, whatever the size of its blocks."""
 
     graph: Graph
     w: Tensor  # [1 or chips, blocks, block, block]
     s: Tensor  # [batch, features]
-    pattern: BlockPattern
-    transposed: bool  # each block is to be transposed, as the pattern already is
+    transposed: bool  # the matrix is the transpose of the one that `w` has
     width: int  # of the result
     partials: np.dtype
     cut: ChipCut  # of the columns and the rows. It has one chip if the chips divide the batch.
-    # With a pinned partition, the chips take equal counts of the runs of each band instead.
-    has_sections: bool
+
+    @property
+    def name(self) -> str:
+        return "sparse matmul (transposed)" if self.transposed else "sparse matmul"
 
     @property
     def block(self) -> int:
@@ -173,6 +174,15 @@ class SparseWork:
     @property
     def col_chips(self) -> int:
         return self.cut.parts[COLS]
+
+
+@dataclass(frozen=True)
+class SparseWork(ProductWork):
+    """A product with blocks for the AMP unit."""
+
+    pattern: BlockPattern  # which is already transposed, if the product is
+    # With a pinned partition, the chips take equal counts of the runs of each band instead.
+    has_sections: bool
 
     @cached_property
     def sections(self) -> Sections:
