@@ -223,15 +223,13 @@ GRADW_SHAPES = [
     ("nearest", "a1.a22", 1, False),
     ("nearest", "a1.a1.a1.o1", 1, False),
 ]
-# The assembler refuses an immediate in Block4x4SparseDenseMatMul_half_half.S.
-PRODUCT_KITS = [kit for kit in KITS if kit[1:] != (4, "float16", "float16")]
 CASES = [
     kind(target, rounding, *kit, *shape)
     for kind in (DynamicForward, DynamicGradA)
-    for target, *kit in PRODUCT_KITS
+    for target, *kit in KITS
     for rounding, *shape in PRODUCT_SHAPES
 ]
-CASES += [ForwardOfZeros(target, "nearest", *kit, "o1", 15, False) for target, *kit in PRODUCT_KITS]
+CASES += [ForwardOfZeros(target, "nearest", *kit, "o1", 15, False) for target, *kit in KITS]
 CASES += [
     kind(target, rounding, block, dtype, partials, buckets, grains * grain, zero)
     for kind in (DynamicGradW, DynamicAmpGradW)

@@ -63,17 +63,12 @@ class StartSlots:
 
 
 @dataclass(frozen=True)
-class WorkerSlots:
+class WorkerSlots(Counted):
     """A worker's part in all the launches of a product. It keeps its registers between them."""
 
     start: StartSlots  # in the first launch from each bucket
     per_move: int  # for a launch that must find its sums anew
     launch: LaunchSlots
-
-
-@dataclass(frozen=True)
-class CountedSlots(WorkerSlots, Counted):
-    """The same, held to recorded runs."""
 
 
 @dataclass(frozen=True)
@@ -119,11 +114,10 @@ PRODUCT_WALK = WalkCycles(start=40, per_bucket=33, per_group=28, per_match=11, p
 
 # The keys are the side of a block, the bytes of an operand and the bytes of a partial.
 PRODUCTS = {
-    # Block4x4SparseDenseMatMul_half_half.S gives `st64pace` an immediate of four bits where it has
-    # two. Our assembler refuses that, so no run of this one is recorded.
     (4, HALF, HALF): BlockCodelet(
         outs=4,
         workers=WorkerSlots(
+            "Block4x4SparseDenseMatMul_half_half.S",
             start=StartSlots(few_rows=23, two_rows=22, more_rows=21),
             per_move=3,
             launch=LaunchSlots(no_rows=2, one_row=14, two_rows=17, base=14, per_row=2),
@@ -133,7 +127,7 @@ PRODUCTS = {
     ),
     (4, HALF, FLOAT): BlockCodelet(
         outs=4,
-        workers=CountedSlots(
+        workers=WorkerSlots(
             "Block4x4SparseDenseMatMul_half_float.S",
             start=StartSlots(few_rows=24, two_rows=23, more_rows=22),
             per_move=3,
@@ -143,7 +137,7 @@ PRODUCTS = {
     ),
     (4, FLOAT, FLOAT): BlockCodelet(
         outs=4,
-        workers=CountedSlots(
+        workers=WorkerSlots(
             "Block4x4SparseDenseMatMul_float_float.S",
             start=StartSlots(few_rows=25, two_rows=24, more_rows=23),
             per_move=3,
@@ -153,7 +147,7 @@ PRODUCTS = {
     ),
     (8, HALF, HALF): BlockCodelet(
         outs=8,
-        workers=CountedSlots(
+        workers=WorkerSlots(
             "Block8x8SparseDenseMatMul_half_half.S",
             start=StartSlots(few_rows=24, two_rows=23, more_rows=20),
             per_move=3,
@@ -164,7 +158,7 @@ PRODUCTS = {
     ),
     (8, HALF, FLOAT): BlockCodelet(
         outs=8,
-        workers=CountedSlots(
+        workers=WorkerSlots(
             "Block8x8SparseDenseMatMul_half_float.S",
             start=StartSlots(few_rows=24, two_rows=23, more_rows=20),
             per_move=3,
@@ -174,7 +168,7 @@ PRODUCTS = {
     ),
     (8, FLOAT, FLOAT): BlockCodelet(
         outs=8,
-        workers=CountedSlots(
+        workers=WorkerSlots(
             "Block8x8SparseDenseMatMul_float_float.S",
             start=StartSlots(few_rows=26, two_rows=25, more_rows=22),
             per_move=3,
@@ -184,7 +178,7 @@ PRODUCTS = {
     ),
     (16, HALF, HALF): BlockCodelet(
         outs=16,
-        workers=CountedSlots(
+        workers=WorkerSlots(
             "Block16x16SparseDenseMatMul_half_half_2ampsets.S",
             start=StartSlots(few_rows=24, two_rows=24, more_rows=22),
             per_move=3,
@@ -196,7 +190,7 @@ PRODUCTS = {
     ),
     (16, HALF, FLOAT): BlockCodelet(
         outs=8,
-        workers=CountedSlots(
+        workers=WorkerSlots(
             "Block16x16SparseDenseMatMul_half_float.S",
             start=StartSlots(few_rows=25, two_rows=25, more_rows=23),
             per_move=3,
@@ -210,7 +204,7 @@ PRODUCTS = {
 PRODUCTS_MK1 = PRODUCTS | {
     (16, HALF, HALF): BlockCodelet(
         outs=8,
-        workers=CountedSlots(
+        workers=WorkerSlots(
             "Block16x16SparseDenseMatMul_half_half.S",
             start=StartSlots(few_rows=25, two_rows=25, more_rows=23),
             per_move=3,

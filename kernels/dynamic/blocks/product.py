@@ -14,7 +14,6 @@ import numpy as np
 from tileflow import Codelet, Cost, Vertices
 from tileflow.columns import ceil_div
 from tileflow.kernels import amp
-from tileflow.kernels.counted import Counted
 from tileflow.kernels.dynamic.blocks import costs, sums
 from tileflow.kernels.gradw import metainfo
 from tileflow.kernels.vectors import VECTOR_BYTES
@@ -129,7 +128,7 @@ class _Product:
             busy_workers=np.minimum(batch, WORKERS) * (walk.blocks > 0),
             flops=2 * batch * walk.blocks * self.side**2,
             state_bytes=_state_bytes(vertices),
-            counted=isinstance(unit.workers, Counted),
+            counted=True,
         )
 
 

@@ -160,7 +160,8 @@ def load_twice(
     return first
 
 
-@instruction("st64pace A M+= m u2")
+# The manual gives the selector two bits. PopLibs writes four in one file, as for `ldst64pace`.
+@instruction("st64pace A M+= m u4")
 def store_paced(
     c: Record, t: Record, i: Record, bits: Bits, packed: Bits, strides: Bits, step: Bits
 ) -> None:
