@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tileflow import Candidates, Estimate, Graph, TileflowError
+from tileflow import Candidates, Estimate, Graph, OutOfTileMemory, TileflowError
 from tileflow.columns import ceil_div, part_counts
-from tileflow.kernels.dynamic.partitions import Axis, LayerSizes, Partition, other
+from tileflow.kernels.dynamic.partitions import REMEDY, Axis, LayerSizes, Partition, other
 from tileflow.kernels.grids import spelt
 from tileflow.kernels.rearrangement.costs import worker_slots
 from tileflow.kernels.reduction.costs import stage_estimate
@@ -21,34 +21,49 @@ from tileflow.kernels.transpose.arithmetic import depth
 from tileflow.numerics import WORKERS
 
 Method = Literal["vector", "amp", "auto"]
-Counts = tuple[int, int, int]
+Exchanges = Literal["buckets", "operands", "auto"]
 
 TEMPORARY_SHARE = 0.6  # of a tile's memory, which PopSparse lets a layer's temporaries take
 
 
-def chosen_partition(
-    graph: Graph, sizes: LayerSizes, method: Method, pinned: Counts | None
-) -> Partition:
+@dataclass(frozen=True)
+class LayerPins:
+    """What the user has chosen."""
+
+    counts: tuple[int, int, int] | None  # of parts
+    method: Method  # of GradW
+    exchanges: Exchanges  # what GradW moves
+
+
+def chosen_partition(graph: Graph, sizes: LayerSizes, pins: LayerPins) -> Partition:
     """The fastest whose temporaries fit their share of a tile, or else a whole tile."""
-    families = [each for each in _families(sizes, method, pinned) if len(each.x_parts)]
+    families = [each for each in _families(sizes, pins) if len(each.x_parts)]
     if not families:
-        raise TileflowError(_why_not(sizes, method, pinned))
+        raise TileflowError(_why_not(sizes, pins))
     candidates = reduce(Candidates.followed_by, map(_candidates, families))
     target = graph.target
     choice = graph.choose(candidates, TEMPORARY_SHARE * target.tile_memory)
     if not choice.fits:
         choice = graph.choose(candidates, target.tile_memory - target.reserved_memory)
-    return Partition(sizes, **choice.options)
+    partition = Partition(sizes, **choice.options)
+    if not partition.is_addressable:
+        refusal = TileflowError if pins.counts else OutOfTileMemory
+        raise refusal(
+            f"the layer does not fit: with partition={spelt(partition.counts)}, a tile has more of "
+            f"it than PopSparse's 16-bit meta-info can address; {REMEDY}"
+        )
+    return partition
 
 
-def _families(sizes: LayerSizes, method: Method, pinned: Counts | None) -> list[Partition]:
+def _families(sizes: LayerSizes, pins: LayerPins) -> list[Partition]:
     """All the partitions, as columns, for each of GradW's codelets and each way to feed it."""
     if not sizes.has_gradw:
-        return [_partitions(sizes, False, False, pinned)]
+        return [_partitions(sizes, False, False, pins)]
+    ways = {"buckets": [True], "operands": [False], "auto": [False, True]}[pins.exchanges]
     return [
-        _partitions(sizes, is_amp, moves_buckets, pinned)
-        for is_amp in _units(sizes, method)
-        for moves_buckets in (False, True)
+        _partitions(sizes, is_amp, moves_buckets, pins)
+        for is_amp in _units(sizes, pins.method)
+        for moves_buckets in ways
     ]
 
 
@@ -71,20 +86,19 @@ def _allowed_counts(sizes: LayerSizes, is_amp: bool) -> list[np.ndarray]:
     return [x_parts, y_parts, z_parts[grains % z_parts == 0]]
 
 
-def _partitions(
-    sizes: LayerSizes, is_amp: bool, moves_buckets: bool, pinned: Counts | None
-) -> Partition:
+def _partitions(sizes: LayerSizes, is_amp: bool, moves_buckets: bool, pins: LayerPins) -> Partition:
     allowed = _allowed_counts(sizes, is_amp)
-    if pinned:
+    if pinned := pins.counts:
         allowed = [counts[counts == count] for counts, count in zip(allowed, pinned, strict=True)]
     grid = np.reshape(np.meshgrid(*allowed, indexing="ij"), (3, -1))
     x_parts, y_parts, z_parts = grid[:, grid.prod(axis=0) <= sizes.target.tiles]
     return Partition(sizes, x_parts, y_parts, z_parts, is_amp, moves_buckets)
 
 
-def _why_not(sizes: LayerSizes, method: Method, pinned: Counts | None) -> str:
+def _why_not(sizes: LayerSizes, pins: LayerPins) -> str:
+    pinned = pins.counts
     assert pinned is not None  # one part of each axis is always allowed
-    allowed = _allowed_counts(sizes, is_amp=sizes.has_gradw and method == "amp")
+    allowed = _allowed_counts(sizes, is_amp=sizes.has_gradw and pins.method == "amp")
     for name, counts, count in zip(("rows", "cols", "batch"), allowed, pinned, strict=True):
         if count not in counts:
             nearest = np.sort(counts[np.argsort(np.abs(counts - count), kind="stable")[:2]])

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from tileflow import Generated, Graph, Labelled, Tensor, TileflowError
 from tileflow.casting import as_array, cast
 from tileflow.kernels.arguments import check_tensors, float_type
-from tileflow.kernels.dynamic.candidates import Method, chosen_partition
+from tileflow.kernels.dynamic.candidates import Exchanges, LayerPins, Method, chosen_partition
 from tileflow.kernels.dynamic.contents import Contents, kept_blocks
 from tileflow.kernels.dynamic.filling import fill
 from tileflow.kernels.dynamic.gradient import DynamicGradW
@@ -19,7 +19,6 @@ from tileflow.kernels.dynamic.partitions import Axis, LayerSizes, Partition, Sea
 from tileflow.kernels.dynamic.product import DynamicProduct
 from tileflow.kernels.dynamic.remasking import Remasking, Rule
 from tileflow.kernels.gradw.labels import DIMS, block_coords, dense_labels
-from tileflow.kernels.grids import spelt
 from tileflow.kernels.masks import SparseBlock, fitted, limited
 from tileflow.parameters import Count, Flag, Fraction, Range, convert
 
@@ -49,7 +48,8 @@ class DynamicLayer:
 
     `oversize` is a bucket's room beyond an even share of the blocks, as a fraction of that.
     `partition` pins the parts of the rows, the columns and the batch. `method` is GradW's, and
-    without `has_gradw` the layer is planned for the two products only.
+    `exchanges` says whether that moves the buckets or the operands. Without `has_gradw`, the layer
+    is planned for the two products only. Partials are float32 by default.
     """
 
     def __init__(
@@ -64,6 +64,7 @@ class DynamicLayer:
         dtype: DTypeLike = "float16",
         partials: DTypeLike | None = None,
         method: Method = "auto",
+        exchanges: Exchanges = "auto",
         has_gradw: bool = True,
         oversize: float = DEFAULT_OVERSIZE,
         partition: tuple[int, int, int] | str | None = None,
@@ -86,10 +87,13 @@ class DynamicLayer:
             oversize=convert("oversize", oversize, Oversize),
         )
         _check_sizes(graph, sizes)
-        pinned = convert("partition", partition, tuple[Count, Count, Count] | None)
-        self.partition = chosen_partition(graph, sizes, convert("method", method, Method), pinned)
+        pins = LayerPins(
+            counts=convert("partition", partition, tuple[Count, Count, Count] | None),
+            method=convert("method", method, Method),
+            exchanges=convert("exchanges", exchanges, Exchanges),
+        )
+        self.partition = chosen_partition(graph, sizes, pins)
         self._graph, self._chips = graph, graph.chips
-        _check_addressable(graph, self.partition)
 
     def buckets(self, mask: Any, w: Any = None, names: tuple[str, str] = ("mask", "w")) -> Buckets:
         """The inputs that hold a mask, and its weights if those are given.
@@ -200,14 +204,6 @@ def _check_sizes(graph: Graph, sizes: LayerSizes) -> None:
     limited(sizes.mask_shape)
     weights = sizes.density * sizes.rows * sizes.cols * (1 + sizes.oversize)
     graph.expect(int(weights * sizes.dtype.itemsize))
-
-
-def _check_addressable(graph: Graph, partition: Partition) -> None:
-    if not partition.is_addressable:
-        raise TileflowError(
-            f"with partition={spelt(partition.counts)}, a tile has more of the layer than "
-            "PopSparse's 16-bit meta-info can address; use more tiles or a smaller batch"
-        )
 
 
 def _inputs(
