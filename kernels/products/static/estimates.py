@@ -133,7 +133,7 @@ def expectation(
     return Expectation(
         cycles=exchanges + _product_cycles(work, tile) + _sum_cycles(work, tile),
         nbytes=partial_bytes + np.maximum(x_bytes + w_bytes, term_bytes),
-        has_tiles=band_tiles.any(axis=1),
+        has_tiles=band_tiles.sum(axis=1) > 0,
         is_addressable=widths.max(axis=1) * panel_bytes <= MOST_OFFSET * offset_unit,
     )
 

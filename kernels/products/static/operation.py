@@ -61,7 +61,15 @@ class StaticMatmul(Operation):
         return Replication(is_cut=(w.ndim == 4, True))
 
     def candidates(self, graph: Graph, w: Tensor, s: Tensor) -> Candidates:
-        return static_candidates(self._work(graph, w, s), self.pins)
+        # A batch that one chip cannot take is refused first, since fewer chips would not help it.
+        candidates = static_candidates(self._work(graph, w, s), self.pins)
+        if graph.target.ipus > 1:
+            raise TileflowError(
+                f"planner=static plans for one IPU, not {graph.target.ipus}; use ipus=1, or "
+                "parallel=data with a batch that the IPUs can divide equally, or tileflow's own "
+                "planner"
+            )
+        return candidates
 
     def emit(self, graph: Graph, choice: Choice, w: Tensor, s: Tensor) -> Tensor:
         blocks = w[0] if w.ndim == 4 else w
@@ -69,10 +77,4 @@ class StaticMatmul(Operation):
         return padded[: s.shape[0], : self.width]
 
     def _work(self, graph: Graph, w: Tensor, s: Tensor) -> StaticWork:
-        if graph.target.ipus > 1:
-            raise TileflowError(
-                f"planner=static plans for one IPU, not {graph.target.ipus}; use ipus=1, or "
-                "parallel=data with a batch that the IPUs can divide equally, or tileflow's own "
-                "planner"
-            )
         return StaticWork(graph.target, self.mask.array, w.shape[-1], s.dtype, s.shape[0])

@@ -4,11 +4,12 @@ A tile gathers the panels that its cell meets, and makes a partial result for ea
 has blocks in.
 """
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tileflow import Choice, Codelet, Graph, Regions, Tensor
+from tileflow import Choice, Codelet, Cost, Graph, Regions, Tensor, Vertices
 from tileflow.columns import pick, starts
 from tileflow.kernels.elementwise.operation import fill
 from tileflow.kernels.grids import spelt
@@ -23,6 +24,17 @@ from tileflow.kernels.products.static.sums import add_sums
 from tileflow.kernels.products.static.work import StaticWork
 
 NAME = "sparse matmul"
+
+
+@dataclass(frozen=True)
+class _WithoutPadding:
+    """A codelet's cost, with only the FLOPs of its `real` samples, of so many `padded` ones."""
+
+    codelet: Codelet
+
+    def cost(self, vertices: Vertices) -> Cost:
+        cost = self.codelet.cost(vertices)
+        return replace(cost, flops=cost.flops // vertices["padded"] * vertices["real"])
 
 
 def spread(
@@ -56,6 +68,10 @@ def _multiply(
     graph.map(out, dealing.tile)
 
     codelet, fields = _by_elements(work, dealing) if work.block == 1 else _by_blocks(work, dealing)
+    if work.padded_batch > work.batch:
+        codelet = replace(codelet, cost=_WithoutPadding(codelet).cost)
+        real = np.minimum(dealing.samples, work.batch - dealing.first_sample)
+        fields |= {"padded": dealing.samples, "real": real}
     with graph.compute_set(NAME, advice) as step:
         x, blocks = _panels(work, dealing, s), _blocks(dealing, w)
         step.add(codelet, dealing.tile, x=x, w=blocks, out=out, **fields)
@@ -95,9 +111,10 @@ def _panels(work: StaticWork, dealing: Dealing, s: Tensor) -> Regions:
 
 def _blocks(dealing: Dealing, w: Tensor) -> Regions:
     """For each tile, its blocks, in runs of [1, blocks, block, block]."""
-    cells, cell = dealing.cells, dealing.cell
-    stretches = dealing.banded.stretches(cells.first[cell], cells.blocks[cell])
+    stretches = dealing.banded.stretches(dealing.cells.first, dealing.cells.blocks)
     corner = np.zeros((len(stretches.run), 4), np.int64)
     shape = np.tile(w[None].shape, (len(corner), 1))
     corner[:, 1], shape[:, 1] = stretches.stored_at, stretches.blocks
-    return w[None].boxes(corner, shape).grouped(np.bincount(stretches.run))
+    in_cell = np.bincount(stretches.run)
+    _, stretch = pick(in_cell, dealing.cell)
+    return w[None].boxes(corner, shape)[stretch].grouped(in_cell[dealing.cell])
