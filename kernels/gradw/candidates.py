@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from tileflow import Candidates, Estimate, Graph, Slicing, Tensor
-from tileflow.columns import ceil_div, count_distinct, total
+from tileflow.columns import ceil_div, total
 from tileflow.kernels.chips import ChipCut, with_choice_of_homes
 from tileflow.kernels.gradw import metainfo
 from tileflow.kernels.gradw.arithmetic import STATE_BYTES
 from tileflow.kernels.gradw.chip_cuts import cut_by_links, on_chips
 from tileflow.kernels.gradw.homes import vector_homes
 from tileflow.kernels.gradw.jobs import Job
-from tileflow.kernels.gradw.partition import Blocks, Shape
+from tileflow.kernels.gradw.partition import Blocks, Shape, rough_shapes
 from tileflow.numerics import WORKERS
 
 WORD_BYTES = 2  # of the meta-info
@@ -44,7 +44,7 @@ def partition_candidates(graph: Graph, job: Job, q: Tensor, s: Tensor) -> Candid
     cut = among_chips.cut if among_chips else ChipCut.row_major([1, 1])
     blocks = on_chips(job, blocks, cut)
     useful_tiles = int(np.clip(blocks.on_chip.max(), 1, job.tiles))
-    shapes = [job.partition] if job.partition else _shapes(useful_tiles)
+    shapes = [job.partition] if job.partition else rough_shapes(useful_tiles)
     operand_bytes = _extra_operand_bytes(graph, job, blocks, q, s)
     loads = [_load(job, blocks, shape, operand_bytes) for shape in shapes]
     load = _Load(*np.transpose([astuple(each) for each in loads]))
@@ -71,15 +71,6 @@ def partition_candidates(graph: Graph, job: Job, q: Tensor, s: Tensor) -> Candid
     return with_choice_of_homes(candidates, job.target, among_chips)
 
 
-def _shapes(tiles: int) -> list[Shape]:
-    """From one band to one run: in each octave of the bands, the shape that uses the most tiles."""
-    best_bands = {tiles}
-    for octave in range(tiles.bit_length()):
-        bands = np.arange(2**octave, min(2 ** (octave + 1), tiles + 1))
-        best_bands.add(int(bands[np.argmin(tiles % bands)]))
-    return [(tiles // bands, bands) for bands in sorted(best_bands)]
-
-
 def _extra_operand_bytes(
     graph: Graph, job: Job, blocks: Blocks, q: Tensor, s: Tensor
 ) -> np.ndarray:
@@ -100,7 +91,7 @@ def _extra_operand_bytes(
 
 
 def _load(job: Job, blocks: Blocks, shape: Shape, operand_bytes: np.ndarray) -> _Load:
-    counts, rows, cols = _counts_by_place(job, blocks, shape)
+    counts, rows, cols = blocks.counts(blocks.places(shape, job.tiles), job.chips * job.tiles)
     panels, vertices = rows + cols, ceil_div(counts, job.kind.most_blocks)
     cycles = job.kind.least_cycles(counts, rows, job.longest_share)
     slowest = np.argmax(cycles)
@@ -119,19 +110,4 @@ def _load(job: Job, blocks: Blocks, shape: Shape, operand_bytes: np.ndarray) -> 
         held_bytes=held_bytes[fullest],
         panels=panels[fullest],
         vertices=vertices[fullest],
-    )
-
-
-def _counts_by_place(
-    job: Job, blocks: Blocks, shape: Shape
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """How many blocks each place has, and in how many block rows and block columns."""
-    partition, places = blocks.partition(shape, job.tiles), job.chips * job.tiles
-    place_of_block = np.empty_like(partition.place)
-    place_of_block[partition.block] = partition.place
-    by_column = blocks.column_major
-    return (
-        np.bincount(partition.place, minlength=places),
-        count_distinct(partition.place, blocks.row[partition.block], places),
-        count_distinct(place_of_block[by_column], blocks.col[by_column], places),
     )

@@ -39,16 +39,20 @@ def home_chips(
 def vector_homes(job: Job, blocks: Blocks, q: Tensor, s: Tensor, at_ends: bool) -> list[Homes]:
     """The pieces of s lie half-way between those of q, so that few tiles have to send both."""
     q_chips, s_chips = home_chips(job, blocks, q, s, at_ends)
-    return [_homes(job, q_chips, q.shape[1], phase=0), _homes(job, s_chips, s.shape[1], phase=0.5)]
+    return [
+        panel_homes(job, q_chips, q.shape[1], job.kind.side, phase=0),
+        panel_homes(job, s_chips, s.shape[1], job.kind.side, phase=0.5),
+    ]
 
 
-def _homes(job: Job, chip_of_panel: np.ndarray, width: int, phase: float) -> Homes:
-    side, shares = job.kind.side, job.shares
+def panel_homes(job: Job, chip_of_panel: np.ndarray, width: int, side: int, phase: float) -> Homes:
+    """For an operand of this width in panels of this side, and with a batch of whole grains."""
+    shares, grain = job.shares, job.kind.grain
     panels = ceil_div(width, side)
-    panel_bytes = job.longest_share * job.kind.grain_bytes
+    panel_bytes = job.longest_share * grain * side * job.kind.dtype.itemsize
     needed_pieces = ceil_div(panel_bytes * PIECES_PER_TILE_MEMORY, job.target.tile_memory)
     pieces = min(needed_pieces, job.shortest_share)
-    row_bounds = shares.first[:, None] + split_bounds(shares.grains, pieces)
+    row_bounds = grain * (shares.first[:, None] + split_bounds(shares.grains, pieces))
 
     share, panel, piece = np.indices((len(shares), panels, pieces)).reshape(3, -1)
     start = np.column_stack([row_bounds[share, piece], panel * side])

@@ -14,7 +14,6 @@ from tileflow.kernels.reduction.stages import stage_count
 from tileflow.kernels.transpose.costs import TRANSPOSE
 from tileflow.numerics import WORKERS
 
-MAX_BLOCKS = 2**24  # of the codelet's size, counted once for each share of the batch
 SUMMED_PER_CYCLE = 4  # a tile cannot add more of the shares' elements than this
 
 
@@ -159,11 +158,11 @@ class Job:
                 f"batch_parallel can be at most {most:,} here, not {self.batch_parallel}: each "
                 f"share needs a tile, and {self.kind.grain} of the batch's rows"
             )
-        blocks = self.block_count * self.share_count
-        if blocks > MAX_BLOCKS:
+        blocks, limit = self.block_count * self.share_count, self.kind.most_blocks_in_all
+        if blocks > limit:
             raise TileflowError(
                 f"{blocks:,} blocks over all shares of the batch are past the limit of "
-                f"{MAX_BLOCKS:,}; use larger or fewer blocks, or split the batch less"
+                f"{limit:,}; use larger or fewer blocks, or split the batch less"
             )
 
     def _check_slices(self) -> None:

@@ -56,6 +56,11 @@ class CodeletKind:
         return blocks - blocks % WORKERS
 
     @property
+    def most_blocks_in_all(self) -> int:
+        """The most that can be planned, counted once for each share of the batch."""
+        return 2**24
+
+    @property
     def vector_slots(self) -> costs.VectorSlots:
         return costs.VECTOR[self.side, self.dtype.itemsize, self.partials.itemsize]
 

@@ -21,19 +21,24 @@ from tileflow import (
 from tileflow.columns import ceil_div, part_counts
 from tileflow.kernels.arguments import partial_type
 from tileflow.kernels.gradw.candidates import partition_candidates
+from tileflow.kernels.gradw.elements.candidates import element_candidates
+from tileflow.kernels.gradw.elements.kind import ElementKind
+from tileflow.kernels.gradw.elements.spreading import element_gradient
 from tileflow.kernels.gradw.jobs import Job
 from tileflow.kernels.gradw.kinds import CodeletKind
 from tileflow.kernels.gradw.labels import labelled_blocks
 from tileflow.kernels.gradw.spreading import partial_sums
 from tileflow.kernels.grids import replicas
-from tileflow.kernels.masks import FrozenMask, fitted
+from tileflow.kernels.masks import FrozenMask, SparseBlock, fitted
 from tileflow.kernels.reduction.collectives import reduce_scatter
 from tileflow.kernels.reduction.partials import (
     collective_method,
     gathered_if_data_parallel,
     sum_partials,
 )
-from tileflow.kernels.transpose import Block, depth
+from tileflow.kernels.reduction.strips import DEFAULT_GRAIN
+from tileflow.kernels.transpose import depth
+from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.numerics import WORKERS
 from tileflow.parameters import Count, Flag, convert
 
@@ -44,6 +49,7 @@ Parallel = Count | Literal["auto"]
 LARGEST_SIDE = {"float16": 16, "float32": 8}
 # Beyond so many shares, counts that differ by less than this ratio take about the same time.
 MANY_SHARES, SHARE_RATIO = 128, 1.02
+REFERENCE_ELEMENTS = 2**20  # of the dense product, which the reference makes a stripe at a time
 
 
 def sparse_gradw(
@@ -69,16 +75,22 @@ def sparse_gradw(
 
     Several chips divide the blocks. With `parallel="data"` they divide the batch, and all-reduce;
     or if `sharded`, they reduce-scatter.
+
+    With `block=1` the partials are always float32, and there is only the vector method.
     """
-    partials = partial_type("sparse_gradw", partials, q, s)
-    block = convert("block", block, Block)
+    block, method = convert("block", block, SparseBlock), convert("method", method, Method)
+    if block == 1:
+        partials = partial_type("sparse_gradw", "float32" if partials is None else partials, q, s)
+        method = _element_method(method, partials)
+    else:
+        partials = partial_type("sparse_gradw", partials, q, s)
     sharded = convert("sharded", sharded, Flag)
     _check_operands(q, s)
-    operation = SparseGradW(
+    operation = (ElementGradW if block == 1 else SparseGradW)(
         mask=FrozenMask.of(fitted(mask, q.shape[1], s.shape[1], block)),
         block=block,
         partials=partials,
-        method=convert("method", method, Method),
+        method=method,
         batch_parallel=convert("batch_parallel", batch_parallel, Parallel),
         batch_split=convert("batch_split", batch_split, Count | None),
         partition=convert("partition", partition, tuple[Count, Count] | None),
@@ -94,10 +106,19 @@ def sparse_gradw(
         grad = by_replica[0]
     else:
         summing = collective_method(is_pinned=operation.partition is not None)
-        grad = reduce_scatter(graph, by_replica, q.dtype, grain=block**2, method=summing)
+        grad = reduce_scatter(graph, by_replica, q.dtype, grain=operation.sum_grain, method=summing)
         if not sharded:
-            grad = gathered_if_data_parallel(graph, grad, grain=block**2)
+            grad = gathered_if_data_parallel(graph, grad, grain=operation.sum_grain)
     return labelled_blocks(grad, q, s, operation.mask.array)
+
+
+def _element_method(method: Method, partials: np.dtype) -> Method:
+    """Refuse what the one codelet for single elements cannot do."""
+    if partials != np.float32:
+        raise TileflowError("with block=1, GradW has only float32 partials; leave partials unset")
+    if method == "amp":
+        raise TileflowError("method=amp needs blocks of 4 or more; with block=1, use method=vector")
+    return "vector"
 
 
 def _check_operands(q: Tensor, s: Tensor) -> None:
@@ -135,6 +156,11 @@ class SparseGradW(Operation):
     @property
     def name(self) -> str:
         return "gradw"
+
+    @property
+    def sum_grain(self) -> int:
+        """The elements of the result that its sums never part among tiles."""
+        return max(self.block**2, DEFAULT_GRAIN)
 
     def result(self, q: Tensor, s: Tensor) -> Result:
         shape = self._replicas_in(q), self.mask.count, self.block, self.block
@@ -175,7 +201,7 @@ class SparseGradW(Operation):
         dtype = self.result(q, s).dtype
         is_final = (self.replicas, self.batch_parallel, self.partials) == (1, 1, q.dtype)
         sums = partial_sums(graph, job, choice, q, s, "grad" if is_final else "partials")
-        return sum_partials(graph, sums[:, None], dtype, grain=self.block**2)
+        return sum_partials(graph, sums[:, None], dtype, grain=self.sum_grain)
 
     def possible_jobs(self, graph: Graph, q: Tensor) -> Iterator[Job]:
         """A job for each method and `batch_parallel` that is allowed, and that can be spread.
@@ -225,6 +251,56 @@ class SparseGradW(Operation):
     def _replicas_in(self, q: Tensor) -> int:
         """The replicas that this operand is for: all of them, or one that stands for all."""
         return self.replicas if q.shape[0] == self.batch else 1
+
+
+@dataclass(frozen=True)
+class ElementGradW(SparseGradW):
+    """The same for single elements.
+
+    There are too many of those to plan several variants in full, so the counts of shares are among
+    its candidates.
+    """
+
+    def _kept_blocks(self, q: np.ndarray, s: np.ndarray) -> np.ndarray:
+        mask, step = self.mask.array, ceil_div(REFERENCE_ELEMENTS, s.shape[1])
+        stripes = (slice(top, top + step) for top in range(0, len(mask), step))
+        kept = [(q[:, stripe].T @ s)[mask[stripe]] for stripe in stripes]
+        return np.concatenate(kept)[:, None, None]
+
+    def replication(self, chips: int, q: Tensor, s: Tensor) -> Replication | None:
+        if chips != self.replicas or self.batch % (chips * self._grain(q)):
+            return None
+        return Replication(is_cut=(True, True))
+
+    def variants(self, graph: Graph, q: Tensor, s: Tensor) -> list[Variant]:
+        return [Variant(self)]
+
+    def candidates(self, graph: Graph, q: Tensor, s: Tensor) -> Candidates:
+        jobs = list(self.possible_jobs(graph, q))
+        return element_candidates(graph, jobs, q, s, np.dtype(self.result(q, s).dtype))
+
+    def emit(self, graph: Graph, choice: Choice, q: Tensor, s: Tensor) -> Tensor:
+        job = self._job(graph, q, self._kind(graph, q), choice["batch_parallel"])
+        return element_gradient(graph, job, choice, q, s, self.result(q, s))
+
+    def _options(self, graph: Graph, q: Tensor) -> Iterator[tuple[CodeletKind, int]]:
+        """`auto` tries the powers of two, and the most shares that there can be."""
+        kind = self._kind(graph, q)
+        if self.batch_parallel != "auto":
+            yield kind, self.batch_parallel
+            return
+        most = min(ceil_div(self.batch, kind.grain) // self.replicas, graph.target.tiles)
+        for count in sorted({max(most, 1), *(2**k for k in range(most.bit_length()))}):
+            yield kind, count
+
+    def _kind(self, graph: Graph, q: Tensor) -> ElementKind:
+        return ElementKind(graph.target, False, 1, q.dtype, self.partials, self._grain(q))
+
+    def _grain(self, q: Tensor) -> int:
+        """A vector, unless the batch has too few of those for its shares and slices."""
+        lanes = VECTOR_BYTES // q.dtype.itemsize
+        shares = self.replicas * (1 if self.batch_parallel == "auto" else self.batch_parallel)
+        return lanes if ceil_div(self.batch, lanes) >= shares * (self.batch_split or 1) else 1
 
 
 def _share_counts(grains: int, tiles: int) -> list[int]:

@@ -23,8 +23,7 @@ MAX_UNPINNED_TILE_SLICES = 2**19  # slices times tiles
 
 def partial_sums(graph: Graph, job: Job, choice: Choice, q: Tensor, s: Tensor, name: str) -> Tensor:
     """Emit the products, and return their sums [share of a replica, replica, block, row, col]."""
-    if job.batch_split is None:
-        _refuse_slow_plan(choice.slices, job.target.total_tiles)
+    refuse_slow_plan(job, choice.slices)
     cut = ChipCut.chosen(choice)
     blocks = on_chips(job, Blocks.of(job), cut)
     if job.kind.is_amp:
@@ -39,7 +38,12 @@ def partial_sums(graph: Graph, job: Job, choice: Choice, q: Tensor, s: Tensor, n
     shape = job.share_count, job.mask.count, job.block, job.block
     sums = graph.tensor(name, shape, job.kind.partials)
     _products(graph, job, choice, blocks, q, s, sums)
-    chips = {"chips": spelt(cut.parts)} if job.chips > 1 else {}
+    record(graph, job, choice)
+    return sums.reshape(job.batch_parallel, job.replicas, *sums.shape[1:])
+
+
+def record(graph: Graph, job: Job, choice: Choice) -> None:
+    chips = {"chips": spelt(choice["chips"])} if job.chips > 1 else {}
     graph.record(
         "gradw",
         method="amp" if job.kind.is_amp else "vector",
@@ -48,7 +52,12 @@ def partial_sums(graph: Graph, job: Job, choice: Choice, q: Tensor, s: Tensor, n
         batch_parallel=job.batch_parallel,
         **chips,
     )
-    return sums.reshape(job.batch_parallel, job.replicas, *sums.shape[1:])
+
+
+def memory_advice(job: Job, slices: int) -> str:
+    """What a user can do if the products do not fit."""
+    advice = remedy(partition=job.partition)
+    return f"{advice}, or a larger batch_split" if slices < job.shortest_share else advice
 
 
 def _transposed(graph: Graph, job: Job, operand: Tensor, chip_of_panel: np.ndarray) -> Tensor:
@@ -58,9 +67,9 @@ def _transposed(graph: Graph, job: Job, operand: Tensor, chip_of_panel: np.ndarr
     return transposed_on_chips(graph, operand, job.kind.side, chip_of_panel)
 
 
-def _refuse_slow_plan(slices: int, tiles: int) -> None:
-    most = max(MAX_UNPINNED_SLICES, MAX_UNPINNED_TILE_SLICES // tiles)
-    if slices > most:
+def refuse_slow_plan(job: Job, slices: int) -> None:
+    most = max(MAX_UNPINNED_SLICES, MAX_UNPINNED_TILE_SLICES // job.target.total_tiles)
+    if job.batch_split is None and slices > most:
         raise TileflowError(
             f"the batch needs {slices:,} slices to fit, which is past the planner's limit of "
             f"{most:,} on these tiles; share it among more tiles with batch_parallel=auto, or ask "
@@ -83,9 +92,7 @@ def _products(
     graph.map(regions, np.repeat(tile, region_counts))
     r = regions.grouped(region_counts)
 
-    advice = remedy(partition=job.partition)
-    if choice.slices < job.shortest_share:
-        advice += ", or a larger batch_split"
+    advice = memory_advice(job, choice.slices)
     for part in choice.split("gradw (amp)" if kind.is_amp else "gradw", shares.grains):
         first, stop = shares.first + part.start, shares.first + part.stop
         rows = np.minimum(stop * kind.grain, job.batch) - first * kind.grain

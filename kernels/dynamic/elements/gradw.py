@@ -1,5 +1,7 @@
 """The weight gradient of single elements. `Kit.gradw` lists its fields.
 
+`q` and `s` may also have several regions for a vertex, which then lie one below the other.
+
 Each element is a dot product along z, in two float32 accumulators. No result is a half, so nothing
 is rounded stochastically, and it does not matter which worker has an element.
 """
@@ -12,7 +14,13 @@ from tileflow import Codelet, Cost, Field, Vertices, numerics
 from tileflow.kernels.dynamic.elements import metainfo as mi
 from tileflow.kernels.dynamic.elements.costs import gradw_cost
 from tileflow.kernels.dynamic.elements.matches import Matches, search
-from tileflow.kernels.dynamic.elements.operands import check_places, clear, padded, widen
+from tileflow.kernels.dynamic.elements.operands import (
+    check_places,
+    clear,
+    padded,
+    row_counts,
+    widen,
+)
 from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.numerics import inline, jit, simd
 
@@ -43,16 +51,16 @@ def dot_products(q: np.ndarray, s: np.ndarray, old: np.ndarray) -> np.ndarray:
     return numerics.to_float(total + old) if is_short else total
 
 
-def compute_numpy(vertices: Vertices) -> Cost:
+def accumulate_numpy(vertices: Vertices) -> None:
     clear(vertices, "r")
     meta = vertices["meta"].data
     for vertex, at, values_at in zip(*search(vertices).matches, strict=True):
-        q, s = (padded(vertices[name].arrays(vertex)[0], int(meta[at + mi.Z])) for name in "qs")
+        z = int(meta[at + mi.Z])
+        q, s = (padded(np.vstack(vertices[name].arrays(vertex)), z) for name in "qs")
         row, col = mi.places(meta, np.array([at]), q.itemsize)
         values = vertices["r"].data[values_at : values_at + len(row)]
         with np.errstate(all="ignore"):
             values[...] = dot_products(q[row], s[col], values)
-    return gradw_cost(vertices)
 
 
 class _Fields(NamedTuple):
@@ -73,16 +81,15 @@ class _Scratch(NamedTuple):
     sums: np.ndarray  # [TOGETHER, 2]
 
 
-def compute(vertices: Vertices) -> Cost:
+def accumulate(vertices: Vertices) -> None:
     clear(vertices, "r")
     found, q, s, meta = search(vertices), vertices["q"], vertices["s"], vertices["meta"].data
     if len(found.matches.vertex):
         check_places(meta, found.matches, q.data.itemsize, q, s)
         z = found.z.max()
-        sizes = q.shape[:, 0].max() * z, s.shape[:, 0].max() * z, z * TOGETHER, LANES
+        sizes = row_counts(q).max() * z, row_counts(s).max() * z, z * TOGETHER, LANES
         scratch = _Scratch(*(np.zeros(size, np.float32) for size in sizes))
         _run_vertices(found.matches, _Fields(meta, vertices["r"].data, q.raw, s.raw), scratch)
-    return gradw_cost(vertices)
 
 
 @jit
@@ -166,6 +173,16 @@ def _add_up(scratch: _Scratch, values: np.ndarray, vectors: int, is_half: bool) 
         if is_short:
             value = simd.to_float(value + simd.operand(values, k, 1))
         simd.store(values, k, value)
+
+
+def compute(vertices: Vertices) -> Cost:
+    accumulate(vertices)
+    return gradw_cost(vertices)
+
+
+def compute_numpy(vertices: Vertices) -> Cost:
+    accumulate_numpy(vertices)
+    return gradw_cost(vertices)
 
 
 GRADW = Codelet("ElementGradW", compute, gradw_cost, updates=("r",), reference=compute_numpy)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tileflow import Field, TileflowError, Vertices
+from tileflow.columns import starts
 from tileflow.kernels.dynamic.elements import metainfo as mi
-from tileflow.kernels.dynamic.elements.matches import Matches, region_starts
+from tileflow.kernels.dynamic.elements.matches import Matches, region_starts, region_widths
 from tileflow.numerics import inline, jit, simd
 
 
@@ -17,6 +18,11 @@ def clear(vertices: Vertices, name: str) -> None:
             field.data[start : start + size] = 0
 
 
+def row_counts(field: Field) -> np.ndarray:
+    """The rows of each vertex's matrix, which may be several regions one below the other."""
+    return np.diff(starts(field.shape[:, 0])[field.first])
+
+
 def padded(matrix: np.ndarray, z: int) -> np.ndarray:
     return np.pad(matrix, [(0, 0), (0, z - matrix.shape[1])])
 
@@ -24,9 +30,11 @@ def padded(matrix: np.ndarray, z: int) -> np.ndarray:
 @inline
 def widen(field: Field, vertex: int, wide: np.ndarray, z: int) -> None:
     """Read a vertex's matrix as operands, into rows of z floats."""
-    region = field.first[vertex]
-    rows, width = field.shape[region, 0], field.shape[region, 1]
-    simd.widen(field.data, field.offset[region], rows, width, wide, z)
+    done = 0
+    for region in range(field.first[vertex], field.first[vertex + 1]):
+        rows, width = field.shape[region, 0], field.shape[region, 1]
+        simd.widen(field.data, field.offset[region], rows, width, wide[done * z :], z)
+        done += rows
 
 
 def check_places(
@@ -37,7 +45,7 @@ def check_places(
     last_row, last_offset = _last_places(meta, header_at)[:, group]
     z = mi.header(meta, matches.header_at, mi.Z)
     for field, last in (by_row, last_row), (by_col, last_offset // (z * itemsize)):
-        rows, width = field.shape[field.first[matches.vertex]].T
+        rows, width = row_counts(field)[matches.vertex], region_widths(field)[matches.vertex]
         if (misfits := np.flatnonzero((last >= rows) | (width > z))).size:
             k = misfits[0]
             raise TileflowError(

@@ -135,7 +135,7 @@ class _Tile(NamedTuple):
     r: np.ndarray
     x: np.ndarray
     sums: np.ndarray
-    z: int
+    z: Any
 
 
 def _compute(vertices: Vertices, is_transposed: bool) -> None:
@@ -145,9 +145,9 @@ def _compute(vertices: Vertices, is_transposed: bool) -> None:
         return
     meta, (by_row, by_col) = vertices["meta"].data, (x, out) if is_transposed else (out, x)
     check_places(meta, found.matches, x.data.itemsize, by_row, by_col)
-    wide_x, sums = (np.empty(f.shape[:, 0].max() * found.z.max(), np.float32) for f in (x, out))
+    wide_x, spare = (np.empty(f.shape[:, 0].max() * found.z.max(), np.float32) for f in (x, out))
     fields = _Fields(meta, vertices["r"].raw.data, x.raw, out, vertices.worker)
-    _run_vertices(found.matches, fields, wide_x, sums, is_transposed, vertices.workers)
+    _run_vertices(found.matches, fields, wide_x, spare, is_transposed, vertices.workers)
 
 
 @jit
@@ -155,37 +155,48 @@ def _run_vertices(
     matches: Matches,
     fields: _Fields,
     wide_x: np.ndarray,
-    sums: np.ndarray,
+    spare: np.ndarray,
     is_transposed: bool,
     workers: np.ndarray,
 ) -> None:
-    last = len(matches.vertex) - 1
+    """Sums that are narrower than z are padded in `spare` for each launch."""
+    out = fields.out
     for k, vertex in enumerate(matches.vertex):
-        at, values_at = matches.header_at[k], matches.values_at[k]
-        tile = _Tile(fields.meta, fields.r, wide_x, sums, np.int64(fields.meta[at + mi.Z]))
+        at, values_at, region = matches.header_at[k], matches.values_at[k], out.first[vertex]
+        z, rows, width = (
+            np.int64(fields.meta[at + mi.Z]),
+            out.shape[region, 0],
+            out.shape[region, 1],
+        )
         if k == 0 or matches.vertex[k - 1] != vertex:
-            widen(fields.x, vertex, wide_x, tile.z)
-            widen(fields.out, vertex, sums, tile.z)
+            widen(fields.x, vertex, wide_x, z)
+        sums = out.data[out.offset[region] :]
+        if width < z:
+            spare[: rows * z] = 0
+            _copy_rows(sums, width, spare, z, rows)
+
+        tile = _Tile(fields.meta, fields.r, wide_x, spare if width < z else sums, z)
         own_workers = workers[fields.first_worker[vertex] :]
         if is_transposed:
             _transposed_launch(tile, at, values_at, own_workers)
         else:
             _forward_launch(tile, at, values_at, own_workers)
-        if k == last or matches.vertex[k + 1] != vertex:
-            _put_back(sums, tile.z, fields.out, vertex)
+        if width < z:
+            _copy_rows(spare, z, sums, width, rows)
 
 
 @inline
-def _put_back(sums: np.ndarray, z: int, out: Field, vertex: int) -> None:
-    region = out.first[vertex]
-    simd.narrow(sums, z, out.data, out.offset[region], out.shape[region, 0], out.shape[region, 1])
+def _copy_rows(source: np.ndarray, pitch: int, out: np.ndarray, out_pitch: int, rows: int) -> None:
+    for row in range(rows):
+        for k in range(min(pitch, out_pitch)):
+            out[row * out_pitch + k] = source[row * pitch + k]
 
 
 class _Row(NamedTuple):
     """A record of the meta-info."""
 
     dense_at: int  # where the row of the same number begins in a dense array
-    elements: int
+    elements: Any
     offsets_at: int  # in `meta`
     values_at: int  # in `r`
 
@@ -197,7 +208,7 @@ def _row(tile: _Tile, record_at: int, values_at: int) -> _Row:
 
 
 @inline
-def _element(tile: _Tile, row: _Row, nth: int) -> tuple[Any, int]:
+def _element(tile: _Tile, row: _Row, nth: int) -> tuple[Any, Any]:
     """An element's weight, and where the row for its column begins in a dense array."""
     weight = simd.scalar(simd.operand(tile.r, row.values_at + nth, 1), 0)
     offset = np.int64(simd.item(tile.meta, row.offsets_at + nth))
@@ -241,7 +252,7 @@ def _ordinary_sweep(tile: _Tile, row: _Row, z: int) -> bool:
         total += simd.nearest_half(simd.load(tile.x, x_at + z, LANES) * weight)
     if not simd.all_finite(total):
         return False
-    old = simd.load(tile.sums, row.dense_at + z, LANES)
+    old = simd.operand(tile.sums, row.dense_at + z, LANES)
     simd.store(tile.sums, row.dense_at + z, simd.to_float(total + old))
     return True
 
@@ -253,7 +264,10 @@ def _any_sweep(
     """One quad or two, instruction by instruction, for special values and stochastic rounding."""
     low_at = row.dense_at + z
     high_at = low_at + QUAD * has_high
-    old_low, old_high = simd.load(tile.sums, low_at, QUAD), simd.load(tile.sums, high_at, QUAD)
+    old_low, old_high = (
+        simd.operand(tile.sums, low_at, QUAD),
+        simd.operand(tile.sums, high_at, QUAD),
+    )
     low = high = simd.full(np.float32(0), QUAD)
     if not is_old_last:
         low, high = low + old_low, high + old_high
@@ -280,7 +294,7 @@ def _forward_floats(tile: _Tile, row: _Row, first_z: int, end_z: int) -> None:
 
 @inline
 def _float_sweep(tile: _Tile, row: _Row, z: int, lanes: int) -> None:
-    total = 0.0 + simd.load(tile.sums, row.dense_at + z, lanes)
+    total = 0.0 + simd.operand(tile.sums, row.dense_at + z, lanes)
     for nth in range(row.elements):
         weight, x_at = _element(tile, row, nth)
         products = simd.to_float(simd.load(tile.x, x_at + z, lanes) * weight)
@@ -308,7 +322,7 @@ def _add_halves(tile: _Tile, weight: Any, x_at: int, sums_at: int, worker: Any) 
     z = 0
     while z + LANES <= tile.z and not worker.stochastic:
         products = simd.nearest_half(simd.load(tile.x, x_at + z, LANES) * weight)
-        total = products + simd.load(tile.sums, sums_at + z, LANES)
+        total = products + simd.operand(tile.sums, sums_at + z, LANES)
         if not simd.all_finite(total):
             break
         # A half is too coarse to cancel a normal float down to a denormal one.
@@ -318,7 +332,7 @@ def _add_halves(tile: _Tile, weight: Any, x_at: int, sums_at: int, worker: Any) 
         quad = simd.to_half(simd.load(tile.x, x_at + first, QUAD) * weight, worker)
         if tile.z <= SHORT_HALVES:
             quad = 0.0 + quad
-        old = simd.load(tile.sums, sums_at + first, QUAD)
+        old = simd.operand(tile.sums, sums_at + first, QUAD)
         simd.store(tile.sums, sums_at + first, simd.to_float(quad + old))
 
 
@@ -334,7 +348,9 @@ def _add_floats(tile: _Tile, weight: Any, x_at: int, sums_at: int) -> None:
 @inline
 def _add_float_lanes(tile: _Tile, weight: Any, x_at: int, sums_at: int, lanes: int) -> None:
     products = simd.to_float(simd.load(tile.x, x_at, lanes) * weight)
-    simd.store(tile.sums, sums_at, simd.to_float(products + simd.load(tile.sums, sums_at, lanes)))
+    simd.store(
+        tile.sums, sums_at, simd.to_float(products + simd.operand(tile.sums, sums_at, lanes))
+    )
 
 
 FORWARD = Codelet("ElementMatMul", forward, forward_cost, updates=("out",), reference=forward_numpy)

@@ -11,6 +11,8 @@ from tileflow.numerics import WORKERS
 
 FEW_ROWS = 2 * WORKERS  # up to this many, a product's workers share z as well as the rows
 
+CutGrid = tuple[tuple[int, int, int, int], ...]
+
 
 @dataclass(frozen=True)
 class Rectangle:
@@ -48,7 +50,7 @@ class Shares:
 
 
 @cache
-def cut_grid(height: int, width: int) -> tuple[tuple[int, int, int, int], ...]:
+def cut_grid(height: int, width: int) -> CutGrid:
     """The top, height, left and width of each worker's rectangle.
 
     They begin at about a sixth of the grid, with the remainders on the last ones. Then the largest
@@ -96,7 +98,7 @@ def product_shares(group_rows: np.ndarray, row_starts: np.ndarray, vectors: int)
     return Shares(*table[:, np.argsort(table[0], kind="stable")])
 
 
-def _looked_up(grids: list[tuple[tuple[int, ...], ...]], chosen: np.ndarray) -> np.ndarray:
+def _looked_up(grids: list[CutGrid], chosen: np.ndarray) -> np.ndarray:
     """The columns of `Shares` for sub-groups that are each cut as a chosen grid."""
     rectangles = np.array([part for grid in grids for part in grid], np.int64).reshape(-1, 4)
     group, row = pick(np.array([len(grid) for grid in grids], np.int64), chosen)
