@@ -186,7 +186,7 @@ def test_the_padding_of_a_batch_counts_no_flops(block):
 
 def test_a_batch_that_needs_slices_is_refused_with_the_memory_that_would_take_it():
     mask = np.ones((8, 8), bool)
-    with pytest.raises(tfl.OutOfTileMemory, match="never slices.*\n.*smaller batch") as refusal:
+    with pytest.raises(tfl.OutOfTileMemory, match=r"never slices.*\n.*smaller batch") as refusal:
         planned(graph(4), mask, 16, 4096)
     needed = refusal.value.tile_bytes
     with pytest.raises(tfl.OutOfTileMemory, match="60%"):

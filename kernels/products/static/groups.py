@@ -62,6 +62,18 @@ class SumVertices:
             makes=renumbered([part.makes for part in parts]),
         )
 
+    def longest_first(self) -> "SumVertices":
+        """A supervisor gives each vertex to a worker that is free, and tileflow deals them in turn.
+
+        In this order the two agree well, since no worker gets a long one while another has none.
+        """
+        order = np.argsort(-np.bincount(self.reads.owner, self.reads.size), kind="stable")
+        place = np.argsort(order)
+        reads, makes = (
+            replace(r, owner=place[r.owner]).by_owner() for r in (self.reads, self.makes)
+        )
+        return SumVertices(self.tile[order], reads, makes)
+
 
 @dataclass(frozen=True)
 class Group:
@@ -136,7 +148,7 @@ def summing_vertices(target: Target, groups: list[Group], result: Panels) -> Sum
             regions = _where_to_sum(target, group, result, lanes).cut(group.source_bounds)
             tile, indices = _vertices(regions, group.depth, workers, GRAIN_VECTORS * lanes)
             parts.append(group.vertices(tile, indices))
-    return SumVertices.concatenate(parts)
+    return SumVertices.concatenate(parts).longest_first()
 
 
 def _where_to_sum(target: Target, group: Group, result: Panels, lanes: int) -> Ranges:
