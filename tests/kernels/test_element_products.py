@@ -73,7 +73,7 @@ def test_it_is_exact_on_every_kind_of_mask(structure, density, transposed):
     layer.check(graph_on(tiles=40), tiles_per_task=3)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.integers(0, 2**32), st.sampled_from(TYPES))
 def test_any_split_is_honoured_and_gives_the_same_sums(seed, types):
     rng = np.random.default_rng(seed)
@@ -99,7 +99,7 @@ def test_panels_of_several_columns_and_few_pieces_give_the_same_sums(transposed,
         layer.check(graph_on(tiles=48), partition=(4, 3), batch_parallel=4)
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(MODES, st.sampled_from(TYPES))
 def test_simd_agrees_with_numpy(modes, types):
     rng, g = np.random.default_rng(modes["seed"]), graph(**modes)

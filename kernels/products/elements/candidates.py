@@ -21,6 +21,7 @@ from tileflow.kernels.products.operands import above_even_share
 from tileflow.kernels.products.sparse.candidates import spaced_counts
 from tileflow.kernels.products.turning import has_innermost
 from tileflow.kernels.reduction.partials import summing_steps
+from tileflow.numerics import WORKERS
 
 BAND_COUNTS, SHARE_COUNTS = 16, 16  # how many are tried
 TILE_FRACTIONS = 1, 4, 16  # a small product may be fastest on one in so many of the tiles
@@ -62,25 +63,31 @@ def _share_counts(work: ElementWork, most: int) -> list[int]:
 
 @dataclass(frozen=True)
 class _Fullest:
-    """The most that any cell has of each thing. A field is a number, or a column of them."""
+    """What the cells of a grid have at most. A field is a number, or a column of them."""
 
     rows: Any
     elements: Any
     features: Any
-    common_features: Any  # that every cell with any rows takes, if that is all of its band
-    slowest_rows: Any  # of the cell that has the most work
-    slowest_elements: Any
+    all_features: Any  # in all the cells together
+    common_features: Any  # about how many of a band's every one of its cells takes
+    slowest_rows: Any  # of the cell that takes longest
+    slowest_elements: Any  # that it would have, if all its workers had as many as the busiest
 
     @staticmethod
     def of(cells: Cells) -> "_Fullest":
-        slowest = np.argmax(cells.elements + ROW_WEIGHT * cells.height)
+        # A worker takes whole rows, so a long one can bring it far past an even share.
+        excess = cells.longest_row() - cells.elements // np.maximum(cells.height, 1)
+        paced_elements = cells.elements + np.minimum(cells.height, WORKERS) * excess
+        slowest = np.argmax(paced_elements + ROW_WEIGHT * cells.height)
+        common_share = cells.is_taken.all(axis=0).sum() / max(cells.is_taken.any(axis=0).sum(), 1)
         return _Fullest(
             rows=cells.height.max(),
             elements=cells.elements.max(),
             features=cells.features.max(),
-            common_features=cells.features.max() * cells.is_taken.all(),
+            all_features=cells.features.sum(),
+            common_features=int(cells.features.max() * common_share),
             slowest_rows=cells.height[slowest],
-            slowest_elements=cells.elements[slowest],
+            slowest_elements=paced_elements[slowest],
         )
 
     @staticmethod
@@ -113,7 +120,7 @@ class _GridEstimates:
         self.grains = ceil_div(self.batch_on_chip, work.grain * self.shares)  # in the longest share
         self.samples = np.minimum(self.grains * work.grain, self.batch_on_chip)
         self.is_gathered = weights.is_gathered(work, self.bands, self.shares)
-        most_pieces = weights.piece_count(work, self.runs, self.shares)
+        most_pieces = weights.piece_count(work, fullest.all_features, self.shares)
         full_piece = weights.piece_size(work, fullest.elements, most_pieces)
         self.piece = np.minimum(full_piece, fullest.elements)
         self.pieces = ceil_div(fullest.elements, full_piece)
@@ -143,7 +150,7 @@ class _GridEstimates:
                 * self.samples
                 * itemsize
                 * (1 - self.runs % 2),
-                messages=self.pieces + self._x_messages(fewest),
+                messages=self.pieces + self._x_messages(),
                 temporary_bytes=weight_bytes,
             ),
             held_bytes=self._held_bytes(words * meta_info.WORD.itemsize),
@@ -165,8 +172,8 @@ class _GridEstimates:
         fullest = self.fullest
         return estimated_cycles(self.dtype, fullest.slowest_rows, fullest.slowest_elements, z)
 
-    def _x_messages(self, slices: Any) -> Any:
-        """One from each tile that holds some of its rows. A slice takes each row by itself."""
+    def _x_messages(self) -> Any:
+        """One from each tile that holds some of its rows."""
         work, features = self.work, self.fullest.features
         holders = np.maximum(work.graph.target.tiles // self.shares, 1) * work.cut.count
         least_rows = ceil_div(weights.PIECE_GRAIN_BYTES, self.samples * self.dtype.itemsize)

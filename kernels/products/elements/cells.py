@@ -16,7 +16,7 @@ from tileflow.columns import ceil_div, starts
 
 MOST_PANELS = 1024
 MOST_COUNTS = 2**20  # rows times panels
-ROW_WEIGHT = 8  # what it costs to start, store and sum a row, compared with multiplying an element
+ROW_WEIGHT = 4  # what it costs to start, store and sum a row, compared with multiplying an element
 # A cell that uses one in so many of the panels from its first to its last takes them all. That
 # makes long messages, which its neighbour is likely to want too.
 SPARSEST_SPAN = 3
@@ -68,8 +68,12 @@ class ElementPattern:
         return _even_bounds(starts(self.elements_above[-1] + self.panel_width), bands)
 
     @cached_property
+    def elements_in_row(self) -> np.ndarray:
+        return np.diff(self.elements_above.sum(axis=1))
+
+    @cached_property
     def _row_work_before(self) -> np.ndarray:
-        return np.asarray(self.elements_above.sum(axis=1) + ROW_WEIGHT * np.arange(self.height + 1))
+        return starts(self.elements_in_row + ROW_WEIGHT)
 
 
 def _even_bounds(work_before: np.ndarray, parts: int) -> np.ndarray:
@@ -117,6 +121,13 @@ class Cells:
     def elements(self) -> np.ndarray:
         """The count in each cell."""
         return self._sums_by_cell(self._panel_elements)
+
+    def longest_row(self) -> np.ndarray:
+        """About how long each cell's is, if rows have their elements in the same bands."""
+        in_row, top = self.pattern.elements_in_row, self.run_bounds[:-1]
+        in_run = np.maximum.reduceat(np.append(in_row, 0), top)
+        elements = self.elements.reshape(self.bands, self.runs)
+        return np.asarray(elements * in_run // np.maximum(elements.sum(axis=0), 1)).ravel()
 
     @cached_property
     def features(self) -> np.ndarray:

@@ -4,6 +4,8 @@ The codelet takes the batch innermost. So the steps work on `x`, which is `s` tr
 result is the transpose of what they make.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from tileflow import Choice, Field, Regions, Tensor
@@ -18,11 +20,16 @@ from tileflow.kernels.products.sparse.spreading import record_choice
 from tileflow.kernels.products.turning import has_innermost
 from tileflow.kernels.reduction.partials import Makers, sum_partials
 
+# The offsets' 16 bits can call for thousands of slices, which are slow to plan only to be refused.
+MISFIT_SLICES = 128
+
 
 def spread(work: ElementWork, choice: Choice) -> Tensor:
     """Add the steps of the chosen spreading, and return the result."""
     graph, cells = work.graph, work.cells(choice["runs"], choice["bands"])
     tiles = Tiles.of(work, cells, choice["shares"])
+    if not (choice.fits or work.pins.slices):
+        choice = replace(choice, slices=min(choice.slices, MISFIT_SLICES))
     record_choice(work, choice)
     if cells.bands == 1:
         # The sums are the result itself, which would be copied if it were a view.

@@ -24,7 +24,7 @@ from tileflow.kernels.vectors import VECTOR_BYTES
 
 PIECE_GRAIN_BYTES = 64 * VECTOR_BYTES  # two tiles can receive a message of this size together
 # Each piece of a transposed product takes a stretch from every stored row that it crosses. To keep
-# planning quick, the cells are cut into no more pieces than make about so many on a chip.
+# planning quick, the cells are cut into no more pieces than make about so many stretches.
 MOST_STRETCHES = 200_000
 
 
@@ -34,12 +34,12 @@ def is_gathered(work: ElementWork, bands: Any, shares: Any) -> Any:
     return np.logical_not(has_layout & ((shares == 1) | (bands * work.col_chips == 1)))
 
 
-def piece_count(work: ElementWork, runs: Any, shares: Any) -> Any:
-    """The most pieces of a cell, given the counts on a chip or columns of them."""
-    if not work.transposed or len(work.pattern.row) <= MOST_STRETCHES * work.cut.count:
+def piece_count(work: ElementWork, features: Any, shares: Any) -> Any:
+    """The most pieces of a cell, if all the cells together take so many rows of `x`."""
+    affordable = MOST_STRETCHES // work.batch_chips
+    if not work.transposed or len(work.pattern.row) <= affordable:
         return shares
-    stretches = runs * ceil_div(work.pattern.width, work.col_chips)
-    return np.clip(MOST_STRETCHES // stretches, 1, shares)
+    return np.clip(affordable // features, 1, shares)
 
 
 def piece_size(work: ElementWork, elements: Any, pieces: Any) -> Any:
@@ -57,7 +57,7 @@ class _Pieces:
 
     @staticmethod
     def of(work: ElementWork, cells: Cells, tiles: Tiles) -> "_Pieces":
-        most = piece_count(work, cells.runs // work.row_chips, tiles.shares)
+        most = piece_count(work, cells.features.sum(), tiles.shares)
         full_size = piece_size(work, cells.elements, most)
         counts = ceil_div(cells.elements, full_size)
         cell, nth = expand(counts)
