@@ -8,4 +8,6 @@ These words are used throughout:
   `parallel="data"` each chip is one, and otherwise all the chips together are one.
 - A *share* is a part of a replica's batch that has tiles of its own. Shares run side by side.
 - A *slice* is a part of a share. A share's tiles take its slices one after another.
+
+Blocks of one element have another codelet, and their own spreading in `elements/`.
 """

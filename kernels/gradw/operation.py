@@ -294,7 +294,14 @@ class ElementGradW(SparseGradW):
             yield kind, count
 
     def _kind(self, graph: Graph, q: Tensor) -> ElementKind:
-        return ElementKind(graph.target, False, 1, q.dtype, self.partials, self._grain(q))
+        return ElementKind(
+            graph.target,
+            is_amp=False,
+            side=1,
+            dtype=q.dtype,
+            partials=self.partials,
+            rows_per_grain=self._grain(q),
+        )
 
     def _grain(self, q: Tensor) -> int:
         """A vector, unless the batch has too few of those for its shares and slices."""
