@@ -111,6 +111,12 @@ def fitted(mask: Any, rows: int, cols: int, block: int) -> np.ndarray:
     return array
 
 
+def kept_blocks(matrix: np.ndarray, mask: np.ndarray, block: int) -> np.ndarray:
+    """The blocks of a matrix that a mask keeps, padded with zeros, in row-major order."""
+    padded = np.pad(matrix, [(0, -size % block) for size in matrix.shape])
+    return np.asarray(padded.reshape(len(mask), block, -1, block).swapaxes(1, 2)[mask])
+
+
 def sparse_weights(blocks: np.ndarray, mask: np.ndarray) -> scipy.sparse.bsr_array:
     """The matrix that has these blocks, in row-major order, where the mask is true."""
     side = blocks.shape[-1]

@@ -19,12 +19,6 @@ from tileflow.kernels.dynamic.partitions import LayerSizes, Partition
 EMPTY = -1
 
 
-def kept_blocks(matrix: np.ndarray, mask: np.ndarray, block: int) -> np.ndarray:
-    """The blocks of a matrix that a mask keeps, padded with zeros, in row-major order."""
-    padded = np.pad(matrix, [(0, -size % block) for size in matrix.shape])
-    return np.asarray(padded.reshape(len(mask), block, -1, block).swapaxes(1, 2)[mask])
-
-
 @dataclass(frozen=True)
 class FineBlocks:
     """Those of a mask, in row-major order. Any that lie wholly past the weights are left out."""

@@ -17,12 +17,13 @@ from tileflow.kernels.dynamic.buckets import (
     new_buckets,
     rows_of,
 )
-from tileflow.kernels.dynamic.contents import Contents, kept_blocks
+from tileflow.kernels.dynamic.contents import Contents
 from tileflow.kernels.dynamic.itinerary import Control, Itinerary, can_spill_far, count_turn
 from tileflow.kernels.dynamic.operands import delivered
 from tileflow.kernels.dynamic.partitions import REMEDY, Axis, Partition, Seating
 from tileflow.kernels.dynamic.wrappers import keeping, passing_on, with_census
 from tileflow.kernels.elementwise.operation import cast
+from tileflow.kernels.masks import kept_blocks
 from tileflow.kernels.transpose.arithmetic import TRANSPOSE, depth
 
 Fields = dict[str, list[dict[str, Field]]]  # as a `Foresight` has them

@@ -12,14 +12,14 @@ from tileflow import Generated, Graph, Labelled, Tensor, TileflowError
 from tileflow.casting import as_array, cast
 from tileflow.kernels.arguments import check_tensors, float_type
 from tileflow.kernels.dynamic.candidates import Exchanges, LayerPins, Method, chosen_partition
-from tileflow.kernels.dynamic.contents import Contents, kept_blocks
+from tileflow.kernels.dynamic.contents import Contents
 from tileflow.kernels.dynamic.filling import fill
 from tileflow.kernels.dynamic.gradient import DynamicGradW
 from tileflow.kernels.dynamic.partitions import Axis, LayerSizes, Partition, Seating
 from tileflow.kernels.dynamic.product import DynamicProduct
 from tileflow.kernels.dynamic.remasking import Remasking, Rule
 from tileflow.kernels.gradw.labels import DIMS, block_coords, dense_labels
-from tileflow.kernels.masks import SparseBlock, fitted, limited
+from tileflow.kernels.masks import SparseBlock, fitted, kept_blocks, limited
 from tileflow.parameters import Count, Flag, Fraction, Range, convert
 
 Oversize = Annotated[float, Range(0, 1000)]

@@ -9,8 +9,7 @@ import numpy as np
 from tileflow import Graph, Tensor, TileflowError
 from tileflow.casting import as_array
 from tileflow.columns import ceil_div
-from tileflow.kernels.dynamic.contents import kept_blocks
-from tileflow.kernels.masks import as_mask, block_mask, fitted
+from tileflow.kernels.masks import as_mask, block_mask, fitted, kept_blocks
 from tileflow.parameters import File
 from tileflow.workloads.inputs import agreed, given_input
 from tileflow.workloads.patterns import Level, read_pattern

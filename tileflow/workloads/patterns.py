@@ -61,7 +61,7 @@ def _level(file: str, matrix: Any, block: int, asked: Level | None, sizes: Sizes
             + "; it would if it were transposed"
             * bool(fitting((wide, high)))
         )
-    if len(levels) > 1 and _is_flat(matrix):
+    if len(levels) > 1 and block > 1 and _is_flat(matrix):
         raise TileflowError(
             f"the pattern {file} is {high} x {wide}. Are those elements, or blocks of {block} x "
             f"{block}? Add level=element or level=block, or give rows and cols"

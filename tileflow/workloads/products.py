@@ -120,7 +120,8 @@ def spmm(
             partials=partials,
             batch_split=batch_split,
             batch_parallel=batch_parallel,
-            partition=partition,
+            partition=planning.partition,
+            planner=planner,
         )
     graph.output("out", _with_features_of(out, w, axis=1 - summed_axis))
     return planning.parameters(layer, has_products=True)

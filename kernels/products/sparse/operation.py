@@ -25,6 +25,7 @@ from tileflow.kernels.products.sparse.chip_cuts import cut_by_links
 from tileflow.kernels.products.sparse.product import SparseProduct
 from tileflow.kernels.products.sparse.spreading import spread
 from tileflow.kernels.products.sparse.work import BlockPattern, SparseWork
+from tileflow.kernels.products.static.operation import static_matmul
 from tileflow.parameters import Count, Flag, convert
 
 
@@ -40,6 +41,7 @@ def sparse_matmul(
     batch_split: int | None = None,
     batch_parallel: int | str = "auto",
     partition: tuple[int, int] | str | None = None,
+    planner: Literal["tileflow", "static"] = "tileflow",
 ) -> Tensor:
     """`s @ W.T`, which is a layer's forward pass, or if `transposed`, its input gradient `s @ W`.
 
@@ -47,6 +49,9 @@ def sparse_matmul(
     Blocks of 1 x 1 make an unstructured layer, whose result is stored with the batch innermost.
     `width` is the result's, if its last block is cut short. The other options are as for
     `sparse_gradw`, but here the batch's shares and slices do not change the sums.
+
+    With `planner="static"` it runs as PopSparse's static product, which is forward only. For a
+    mask that is data, there is `DynamicLayer`.
     """
     partials, frozen = partial_type("sparse_matmul", partials, w, s), FrozenMask.of(mask)
     transposed = bool(convert("transposed", transposed, Flag))
@@ -60,9 +65,14 @@ def sparse_matmul(
         shares=None if shares == "auto" else shares,
         slices=convert("batch_split", batch_split, Count | None),
     )
-    pins.check(graph, s.shape[0] // replicas(graph, s.shape[0]))
-    operation = ElementMatmul if block == 1 else SparseMatmul
-    out: Tensor = graph.apply(operation(frozen, transposed, width, partials, pins), w, s)
+    if convert("planner", planner, Literal["tileflow", "static"]) == "static":
+        if transposed:
+            raise TileflowError("planner=static has only a forward product, as PopSparse has")
+        out = static_matmul(graph, w, s, frozen, width=width, partials=partials, pins=pins)
+    else:
+        pins.check(graph, s.shape[0] // replicas(graph, s.shape[0]))
+        operation = ElementMatmul if block == 1 else SparseMatmul
+        out = graph.apply(operation(frozen, transposed, width, partials, pins), w, s)
 
     batch, feature = (s.dims or ["batch"])[0], "col" if transposed else "row"
     return out.labelled([batch, "feature" if batch == feature else feature], s.coords_along(0))
