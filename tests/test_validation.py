@@ -31,8 +31,8 @@ BOUNDS = {
     "vertex": 0.15,
     "loops": 0.20,
     "dense": 0.05,
-    "sparse": 0.25,
-    "copies": 0.29,  # the aim is 0.20, and the page says why it is missed
+    "static": 0.12,
+    "copies": 0.20,
     "exchanges": 0.20,
     "code": 0.30,
     "stencil": 0.10,
@@ -99,13 +99,21 @@ def test_a_familys_median_error_is_bounded(misses, family):
 
 @pytest.mark.parametrize(
     ("names", "count", "bound"),
-    [("^popsparse-dense-", 51, 0.05), ("^blur-(strong|weak)-[28]$", 4, 0.25)],
-    ids=["whole dense products", "the blur on several chips"],
+    [
+        ("^popsparse-dense-", 51, 0.05),
+        ("^popsparse-grid-", 84, 0.12),
+        ("^blur-(strong|weak)-[28]$", 4, 0.25),
+    ],
+    ids=["whole dense products", "the grid of static products", "the blur on several chips"],
 )
 def test_a_benchmarks_median_error_is_bounded(misses, names, count, bound):
     chosen = misses.filter(regex=names)
     assert len(chosen) == count
     assert chosen.median() < bound
+
+
+def test_no_static_product_is_off_by_half(misses):
+    assert misses[FIGURES.family == "static"].max() < 0.5
 
 
 # The aim is 30% for each. The page says why the product's code misses it.

@@ -1,5 +1,7 @@
 """What the rebuilt benchmarks share: inputs without values, and readings of a profile."""
 
+from functools import cache
+
 import numpy as np
 import xarray as xr
 
@@ -34,10 +36,19 @@ def loop_codelet(slots: int, workers: int = 1, writes: tuple[str, ...] = ()) -> 
 
 
 def random_mask(side: int, one_in: int) -> np.ndarray:
-    """Which 16 x 16 blocks of a square matrix are kept: exactly one in so many, at random."""
-    blocks = side // 16
-    rank = np.random.default_rng(0).permutation(blocks**2)
-    return rank.reshape(blocks, blocks) < blocks**2 // one_in
+    """Which blocks of a square with so many along a side are kept: exactly one in so many."""
+    return _random_ranks(side) < side**2 // one_in
+
+
+@cache
+def _random_ranks(side: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(side**2).astype(np.int32).reshape(side, side)
+
+
+def rate_without_syncs(profile: xr.Dataset) -> float:
+    """TFLOP/s over the compute sets and the exchanges, which PopSparse's benchmarks add up."""
+    cycles = float(profile.total_cycles) - on_slowest_tiles(profile.cycles.sel(phase="sync"))
+    return float(profile.flops) / (cycles / profile.attrs["clock"]) / 1e12
 
 
 def vertex_cycles(profile: xr.Dataset) -> xr.DataArray:

@@ -4,16 +4,9 @@ from functools import cache
 
 import numpy as np
 import xarray as xr
-from common import (
-    blank,
-    copy_cycles,
-    on_chip_exchange,
-    on_slowest_tiles,
-    random_mask,
-)
+from common import blank, copy_cycles, on_chip_exchange, on_slowest_tiles
 
 import tileflow as tfl
-from tileflow import kernels
 
 HEADS, TOKENS, PADDED_TOKENS = 16, 729, 736  # of a vision transformer's attention scores
 
@@ -68,35 +61,3 @@ def _map_in_blocks(graph: tfl.Graph, scores: tfl.Tensor) -> None:
         np.column_stack([head, left, top]), np.column_stack([np.ones_like(head), width, height])
     )
     graph.map(blocks, np.arange(len(blocks)))
-
-
-def sparse_loop(side: int, batch: int, one_in: int) -> float:
-    """The TFLOP/s, in non-zeros, of one turn of PopART's loop X = W X on a Bow.
-
-    PopART keeps X [side, batch] row-major, and PopSparse keeps its operand and its result in
-    panels of 16 rows. So a turn regroups X, multiplies, copies the result to a clone, and copies
-    that back to X. The last copy transposes, and takes most of the time.
-    """
-    graph, mask = tfl.Graph("bow"), random_mask(side, one_in)
-    w, x = blank(graph, "w", (mask.sum(), 16, 16)), blank(graph, "x", (side, batch))
-    graph.map_linear(x)
-    operand, result, clone = (
-        _in_panels(graph, name, side, batch) for name in ("operand", "result", "clone")
-    )
-    graph.copy(x.T, operand, "regroup")
-    product = kernels.sparse_matmul(graph, w, operand, mask)
-    graph.copy(product, result, "to the result", method="plain")
-    graph.copy(result, clone, "to the clone", method="plain")
-    graph.copy(clone, x.T, "back to x", method="plain")
-    flops = 2 * w.size * batch
-    return flops / float(graph.plan().profile.seconds) / 1e12
-
-
-def _in_panels(graph: tfl.Graph, name: str, side: int, batch: int) -> tfl.Tensor:
-    """A tensor [batch, side] that is stored as [side / 16][batch][16], and mapped linearly."""
-    stored = graph.tensor(f"layout of {name}", (side // 16, batch, 16))
-    graph.map_linear(stored)
-    tensor = graph.tensor(name, (batch, side))
-    tile, start, shape = stored.homes()
-    graph.map(tensor.reshape(batch, side // 16, 16).transpose(1, 0, 2).boxes(start, shape), tile)
-    return tensor

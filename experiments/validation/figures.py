@@ -48,7 +48,7 @@ FAMILIES = {
     "dense": Family(
         "Dense products", "Best. Small ones come out slow, and large float32 ones fast."
     ),
-    "sparse": Family("Sparse products", "Roughly. The program is tileflow's own, not PopSparse's."),
+    "static": Family("PopSparse's static product", "Well. It tends to come out a little slow."),
     "copies": Family(
         "Copies within a tile",
         "Roughly. Runs of one vector come out slow, and plain transposing copies fast.",

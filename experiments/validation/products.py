@@ -1,4 +1,4 @@
-"""Benchmarks of dense and of block-sparse products.
+"""Benchmarks of dense products.
 
 PopSparse's benchmarks multiply a square matrix W by a batch of columns. Here they are written as
 a layer is, `x @ w`, so that the square matrix is the one that the AMP unit holds as its weights.
@@ -6,12 +6,9 @@ a layer is, `x @ w`, so that the square matrix is the one that the AMP unit hold
 
 from collections import Counter
 
-import xarray as xr
-from common import blank, on_slowest_tiles, random_mask, vertex_cycles
-from figures import figures
+from common import blank, on_slowest_tiles, rate_without_syncs, vertex_cycles
 
 import tileflow as tfl
-from tileflow import kernels
 from tileflow.plan.footprints import always_live
 
 
@@ -20,7 +17,7 @@ def dense(side: int, batch: int, dtype: str) -> float:
     graph = tfl.Graph("bow")
     x, w = blank(graph, "x", (batch, side), dtype), blank(graph, "w", (side, side), dtype)
     graph.output("y", x @ w)
-    return _rate_without_syncs(graph.plan().profile)
+    return rate_without_syncs(graph.plan().profile)
 
 
 def dense_loop(side: int, batch: int, credit: int) -> float:
@@ -48,28 +45,5 @@ def operand_code(m: int, k: int, n: int) -> float:
     return float(always_live(Counter([multiplying]))["exchange code"].max())
 
 
-def sparse(side: int, batch: int, one_in: int) -> float:
-    """The TFLOP/s, in non-zeros, of a product with random 16 x 16 blocks of halves on a Bow."""
-    graph, mask = tfl.Graph("bow"), random_mask(side, one_in)
-    w, x = blank(graph, "w", (mask.sum(), 16, 16)), blank(graph, "x", (batch, side))
-    graph.output("y", kernels.sparse_matmul(graph, w, x, mask))
-    return _rate_without_syncs(graph.plan().profile)
-
-
-def sparse_gain(side: int, batch: int, one_in: int) -> float:
-    """The published time of the dense product, over tileflow's time for the sparse one.
-
-    The dense time is the hardware's on both sides of the comparison, so it cancels in the error.
-    """
-    dense_rate = figures()[f"popsparse-dense-fp16-m{side}-n{batch}"].value
-    return one_in * sparse(side, batch, one_in) / dense_rate
-
-
 def _on_c600(m: int, k: int, n: int) -> tfl.Graph:
     return tfl.build("matmul", target="c600", m=m, k=k, n=n)
-
-
-def _rate_without_syncs(profile: xr.Dataset) -> float:
-    """TFLOP/s over the compute sets and the exchanges, which is all that the benchmark adds up."""
-    cycles = float(profile.total_cycles) - on_slowest_tiles(profile.cycles.sel(phase="sync"))
-    return float(profile.flops) / (cycles / profile.attrs["clock"]) / 1e12

@@ -5,25 +5,15 @@ import pytest
 
 import tileflow as tfl
 from support import assert_forms_agree, assert_run, choices, graph, special_values
-from tileflow.kernels.masks import FrozenMask
-from tileflow.kernels.products.sparse.candidates import Pins
+from tileflow import kernels
 from tileflow.kernels.products.static.bands import Bands, Lines, Shares, tiles_of_bands
-from tileflow.kernels.products.static.operation import static_matmul
 from tileflow.workloads.random_masks import random_mask
 
 BLOCKS = 1, 4, 8, 16
 
 
-def product(g, w, s, mask, width=None, partials=None, partition=None, shares=None, slices=None):
-    return static_matmul(
-        g,
-        w,
-        s,
-        FrozenMask.of(mask),
-        width=width or len(mask) * w.shape[-1],
-        partials=np.dtype(partials or s.dtype),
-        pins=Pins(partition, shares, slices),
-    )
+def product(g, w, s, mask, width=None, **options):
+    return kernels.sparse_matmul(g, w, s, mask, width=width, planner="static", **options)
 
 
 def dense(blocks, mask):
@@ -88,7 +78,7 @@ def test_the_fast_forms_agree_with_numpy(block, dtype, rounding):
     mask = random_mask((9, 8), 0.3, "powerlaw", 0)
     w = g.input("w", special_values(rng, (mask.sum(), block, block), dtype))
     s = g.input("s", special_values(rng, (20, 8 * block), dtype))
-    g.output("y", product(g, w, s, mask, partition=(1, 3), shares=2))
+    g.output("y", product(g, w, s, mask, partition=(1, 3), batch_parallel=2))
     assert_forms_agree(g)
 
 
@@ -147,7 +137,7 @@ def test_operands_and_the_result_lie_as_popsparse_creates_them(shares, tile_of_b
     """Each of two bands has four blocks. With two shares, a tile holds half a block."""
     g = graph(16)
     w, s = blank(g, "w", 8, 4, 4), blank(g, "s", 16, 16)
-    y = product(g, w, s, np.ones((2, 4), bool), partition=(1, 2), shares=shares)
+    y = product(g, w, s, np.ones((2, 4), bool), partition=(1, 2), batch_parallel=shares)
     sample, feature = np.indices((16, 16))
     assert (tile_of_each(s) == feature // 4 * 4 + sample // 4).all()
     assert (tile_of_each(y) == (feature // 4 * 4 + sample // 4)[:, :8]).all()
@@ -165,14 +155,14 @@ def test_only_an_operand_in_another_layout_is_regrouped():
 
 
 def test_rows_of_one_term_are_moved_and_not_summed():
-    result = planned(graph(4), np.eye(4, dtype=bool), 16, 8, partition=(1, 1), shares=1)
+    result = planned(graph(4), np.eye(4, dtype=bool), 16, 8, partition=(1, 1), batch_parallel=1)
     assert steps(result) == ["sparse matmul", "move single partials"]
 
 
 def test_a_deep_row_is_spread_and_the_common_depth_is_summed_where_it_lives():
     mask = np.zeros((16, 32), bool)
     mask[0], mask[:, [0, 31]] = True, True
-    profile = planned(graph(16), mask, 16, 64, partition=(1, 2), shares=1)["profile"]
+    profile = planned(graph(16), mask, 16, 64, partition=(1, 2), batch_parallel=1)["profile"]
     moved = profile.bytes_received[steps(profile.parent).index("move sums")].values
     row_bytes = 64 * 16 * 2
     assert moved[0] == row_bytes * 15 // 16  # tile 0 holds the deep row, and summed a 16th of it
@@ -205,11 +195,11 @@ def test_offsets_past_16_bits_are_refused():
     ("options", "message"),
     [
         ({"partials": "float32"}, "cannot take partials=float32"),
-        ({"slices": 2}, "never slices the batch"),
+        ({"batch_split": 2}, "never slices the batch"),
         ({"partition": (2, 3)}, "give partition=1x3"),
         ({"partition": (1, 7)}, "more bands than the 6 block columns"),
-        ({"shares": 5}, "too few for batch_parallel=5"),
-        ({"partition": (1, 3), "shares": 2}, "8 tiles are too few"),
+        ({"batch_parallel": 5}, "too few for batch_parallel=5"),
+        ({"partition": (1, 3), "batch_parallel": 2}, "8 tiles are too few"),
     ],
 )
 def test_what_popsparse_cannot_do_is_refused(options, message):
