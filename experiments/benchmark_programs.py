@@ -81,11 +81,31 @@ def copy(shape, axes, grids=None):
     print(f"  takes {profile.total_cycles.item():,} cycles in {profile.sizes['step']} steps")
 
 
+def sparse_planners():
+    """Build and plan one sparse product under each planner, with blocks and with single elements."""
+    layer = {"rows": 4096, "cols": 4096, "batch": 1024, "density": 0.1}
+    baseline = None
+    print("spmm, 4096 x 4096 at batch 1,024 and 10%")
+    for block in 16, 1:
+        for planner in "tileflow", "static", "dynamic":
+
+            def plan(block=block, planner=planner):
+                return tfl.build("spmm", **layer, block=block, planner=planner).plan()
+
+            plan()
+            seconds = timed(plan, 3)
+            baseline = baseline or seconds
+            ratio = f"{seconds / baseline:.1f} times the first"
+            print(f"  block={block:<2} planner={planner:8} plans in {seconds:.2f} s, {ratio}")
+    print(f"  peak memory {peak_megabytes():.0f} MB")
+
+
 if __name__ == "__main__":
     main(
         {
             "layers": layers,
             "replicas": replicas,
+            "sparse": sparse_planners,
             "transpose": lambda: copy((3162, 3162), (1, 0)),
             "all-to-all": lambda: copy((3162, 3162), (0, 1), [(1, 1472), (1472, 1)]),
             "nhwc": lambda: copy((32, 96, 56, 56), (0, 2, 3, 1)),

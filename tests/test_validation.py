@@ -32,6 +32,7 @@ BOUNDS = {
     "loops": 0.20,
     "dense": 0.05,
     "static": 0.12,
+    "dynamic": 0.20,
     "copies": 0.20,
     "exchanges": 0.20,
     "code": 0.30,

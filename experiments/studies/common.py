@@ -15,8 +15,8 @@ def store(part=""):
     return FOLDER / f"{NAME}{'_' * bool(part)}{part}.nc"
 
 
-def panels(count):
-    figure = plt.figure(figsize=(6.5 * count, 4), layout="constrained")
+def panels(count, width=6.5):
+    figure = plt.figure(figsize=(width * count, 4), layout="constrained")
     return [panel.subplots() for panel in figure.subfigures(1, count, squeeze=False).flat]
 
 

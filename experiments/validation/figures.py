@@ -49,6 +49,10 @@ FAMILIES = {
         "Dense products", "Best. Small ones come out slow, and large float32 ones fast."
     ),
     "static": Family("PopSparse's static product", "Well. It tends to come out a little slow."),
+    "dynamic": Family(
+        "PopSparse's dynamic product",
+        "Well for large layers. Small ones come out fast, and spills depend on the mask.",
+    ),
     "copies": Family(
         "Copies within a tile",
         "Roughly. Runs of one vector come out slow, and plain transposing copies fast.",
