@@ -82,7 +82,7 @@ def copy(shape, axes, grids=None):
 
 
 def sparse_planners():
-    """Build and plan one sparse product under each planner, with blocks and with single elements."""
+    """Build and plan one sparse product under each planner, with blocks and with elements."""
     layer = {"rows": 4096, "cols": 4096, "batch": 1024, "density": 0.1}
     baseline = None
     print("spmm, 4096 x 4096 at batch 1,024 and 10%")
