@@ -1,0 +1,1 @@
+"""Dense and grouped convolution on the AMP unit."""

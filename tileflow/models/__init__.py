@@ -1,0 +1,1 @@
+"""Whole networks: ONNX files and built-in ones, turned into operations."""
