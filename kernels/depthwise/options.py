@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _Pad = Annotated[int, Range(0, 2**15 - 1)]
 Pair = _Step | tuple[_Step, _Step]
 Padding = _Pad | tuple[_Pad, _Pad] | tuple[_Pad, _Pad, _Pad, _Pad]
 GridCounts = tuple[Count, Count, Count, Count]
+Method = Literal["vmac", "slic", "auto"]
 
 IMAGE_DIMS = ("batch", "height", "width", "channel")
 KERNEL_DIMS = IMAGE_DIMS[1:]
@@ -31,6 +32,7 @@ class Options:
     dilation: tuple[int, int]
     partials: np.dtype
     partition: tuple[int, ...] | None
+    method: Method
 
     @staticmethod
     def checked(given: dict[str, Any]) -> "Options":
@@ -44,6 +46,7 @@ class Options:
             dilation=pair("dilation", given.get("dilation", 1)),
             partials=np.dtype(convert("partials", given.get("partials", "float16"), Dtype)),
             partition=convert("partition", given.get("partition"), GridCounts | None),
+            method=convert("method", given.get("method", "vmac"), Method),
         )
 
     def forward_axes(self, size: Sequence[int], kernel: Sequence[int]) -> tuple[Axis, Axis]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from tileflow import Graph, Tensor, TileflowError, kernels
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
-from tileflow.kernels.depthwise.options import GridCounts, Options, Padding, Pair, pair
+from tileflow.kernels.depthwise.options import GridCounts, Method, Options, Padding, Pair, pair
 from tileflow.parameters import Count
 from tileflow.workloads.inputs import agreed, all_or_none, given_input
 
@@ -57,6 +57,7 @@ def conv(
     partials: Dtype = "float16",
     direction: Literal["forward", "grad_input", "grad_weight", "all"] = "forward",
     partition: GridCounts | None = None,
+    method: Method = "vmac",
 ) -> dict[str, Any]:
     """A depthwise convolution, either of its gradients, or all three."""
     given = {"x": x, "w": w, "grad_y": grad_y}
@@ -77,6 +78,7 @@ def conv(
         "dilation": dilation,
         "partials": partials,
         "partition": partition,
+        "method": method,
     }
     shapes = sizes.shapes(Options.checked(options))
     inputs = {
