@@ -52,7 +52,8 @@ class Plan:
 
     def __init__(self, graph: Graph) -> None:
         compiled = graph.compile()
-        self._schedule, self._memory = with_foresight(compiled.schedule), compiled.memory
+        self._schedule = with_foresight(replace(compiled.schedule, samples=graph.samples))
+        self._memory = compiled.memory
         self._input_dims = dict(graph.input_dims)
         self._preparations, self._host_outputs = list(graph.preparations), dict(graph.host_outputs)
         self._blanks = blank_outputs(self._schedule)
@@ -67,6 +68,11 @@ class Plan:
         }
         self.profile: xr.Dataset = profile(self._schedule, self._memory, Findings())
         self.fits: bool = self._memory.fits
+        self._remedy = None if self.fits else graph.remedy
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A remedy may hold a whole model, and so stays behind when a plan is pickled."""
+        return self.__dict__ | {"_remedy": None}
 
     def __repr__(self) -> str:
         return f"{summary(self._tree(self.profile))}\n{self._outlook()}"
@@ -112,7 +118,7 @@ class Plan:
             schedule = with_foresight(
                 _with_inputs(schedule, inputs, self._input_dims, self._preparations)
             )
-        self._refuse_misfit()
+        self._refuse_misfit(self._remedy)
         if not values:
             is_repriced = inputs is not None and schedule.foreseeable
             return self._tree(
@@ -185,9 +191,10 @@ class Plan:
         self._refuse_misfit()
         return isolate(self._schedule, index, tile, iteration)
 
-    def _refuse_misfit(self) -> None:
+    def _refuse_misfit(self, remedy: Callable[[], str] | None = None) -> None:
         if not self.fits:
-            raise OutOfTileMemory(self._memory.refusal(), self.profile, self._memory.peak)
+            message = "\n".join(filter(None, [self._memory.refusal(), remedy and remedy()]))
+            raise OutOfTileMemory(message, self.profile, self._memory.peak)
 
     def _tree(self, profile: xr.Dataset, run: RunOutcome | None = None) -> xr.DataTree:
         outputs = joined_outputs(self._outputs(run)) if run else self._labels.copy()

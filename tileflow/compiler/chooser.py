@@ -28,6 +28,8 @@ class Aim:
     # however slow they are. They still run in the fewest slices that fit the budget.
     is_frugal: bool = False
     has_plain_copies: bool = False  # none is rearranged, since that takes buffers
+    # What one operation's temporaries should stay within, even on a tile that has more room.
+    temporary_bytes: float = np.inf
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Budget:
 
     nbytes: float
     aim: Aim
+
+    def limit(self, candidates: Candidates) -> np.ndarray:
+        """The bytes that each candidate may need. What it holds throughout is no temporary."""
+        return np.minimum(self.nbytes, candidates.held_bytes + self.aim.temporary_bytes)
 
 
 class Rank(NamedTuple):
@@ -52,7 +58,8 @@ class Pick:
     candidate: Candidates  # with just its row
     slices: int
     nbytes: float  # what it needs
-    excess: float  # the bytes by which that is over the budget, or 0 if it fits
+    excess: float  # the bytes by which that is over the budget or the aim's cap, or else 0
+    fits: bool  # whether it is within the budget, even if not within that cap
     cycles: float
     least_bytes: float  # what it would need in the count of slices that needs the least
     can_shrink: bool  # whether a smaller budget could lead to a pick that needs less
@@ -62,9 +69,9 @@ class Pick:
 
     def choice(self, target: Target) -> Choice:
         """What the operation's `emit` is given."""
-        fits = not self.excess
         options = {name: column[0].tolist() for name, column in self.candidate.options.items()}
-        return Choice(options, slices_to_plan(target, self.candidate, self.slices, fits), fits)
+        slices = slices_to_plan(target, self.candidate, self.slices, self.fits)
+        return Choice(options, slices, self.fits)
 
 
 def with_code(candidates: Candidates) -> Candidates:
@@ -82,10 +89,10 @@ def pick(candidates: Candidates, target: Target, budget: Budget) -> Pick:
     the one that can be made smallest, and cycles only break ties.
     """
     # A candidate that cannot fit the budget is sliced to need as little as it can.
-    least = least_bytes(candidates)
-    slices = fewest_slices(candidates, np.maximum(budget.nbytes, least))
+    least, limit = least_bytes(candidates), budget.limit(candidates)
+    slices = fewest_slices(candidates, np.maximum(limit, least))
     nbytes = needed_bytes(candidates, slices)
-    excess = np.maximum(nbytes - budget.nbytes, 0)
+    excess = np.maximum(nbytes - limit, 0)
     cycles = _cycles(candidates, target, slices)
 
     is_allowed = _allowed(candidates)
@@ -97,6 +104,7 @@ def pick(candidates: Candidates, target: Target, budget: Budget) -> Pick:
         slices=_slices_for_main_step(chosen, budget) if excess[best] else int(slices[best]),
         nbytes=float(nbytes[best]),
         excess=float(excess[best]),
+        fits=bool(nbytes[best] <= budget.nbytes),
         cycles=float(cycles[best]),
         least_bytes=float(least[best]),
         can_shrink=bool(least[is_allowed].min() < nbytes[best]),
@@ -115,7 +123,8 @@ def _slices_for_main_step(chosen: Candidates, budget: Budget) -> int:
     That other step may well fit in the end, since the operands may be gone by then.
     """
     main_step = replace(chosen, others=())
-    return int(fewest_slices(main_step, np.maximum(budget.nbytes, least_bytes(main_step)))[0])
+    limit = np.maximum(budget.limit(main_step), least_bytes(main_step))
+    return int(fewest_slices(main_step, limit)[0])
 
 
 def _cycles(candidates: Candidates, target: Target, slices: np.ndarray) -> np.ndarray:

@@ -39,6 +39,12 @@ OTHER_AIMS = 30  # on each side of the real size
 MOST_EFFORT = 300_000
 
 
+def first_aim(program: Program) -> Aim:
+    """The machine's own memory, and the program's cap on temporaries if it has one."""
+    tile_memory, share = program.target.tile_memory, program.memory_proportion
+    return Aim(tile_memory, temporary_bytes=np.inf if share is None else share * tile_memory)
+
+
 @dataclass
 class Budgets:
     """The budget of each kind of operation. Equal layers share one, and so stay equal."""
@@ -88,7 +94,7 @@ class Compiler:
     def _budget_so_far(self, problem: Problem) -> Budget:
         """Any input may be needed later, so each is taken to be live."""
         target = self._program.target
-        alone = self._solver.room(problem, Aim(target.tile_memory))
+        alone = self._solver.room(problem, first_aim(self._program))
         other_inputs = max(0, self._program.input_bytes - problem.operand_bytes)
         return replace(alone, nbytes=alone.nbytes - other_inputs / target.total_tiles)
 
@@ -137,11 +143,11 @@ class _Search:
         return min(best, self._best_of_descents(), key=_peak)
 
     def _best_of_descents(self) -> Attempt:
-        tile_memory = self.program.target.tile_memory
-        best = self._attempt(Budgets(self.solver, Aim(tile_memory)))
+        aim = first_aim(self.program)
+        best = self._attempt(Budgets(self.solver, aim))
         if best.memory.fits or best.memory.is_hopeless:
             return best
-        best = self._improved(best, [Aim(tile_memory), Aim(tile_memory, is_frugal=True)])
+        best = self._improved(best, [aim, replace(aim, is_frugal=True)])
         return self._improved(best, self._other_aims()) if self._is_near_miss(best) else best
 
     def _improved(self, best: Attempt, aims: Iterable[Aim]) -> Attempt:
@@ -167,7 +173,8 @@ class _Search:
         nearest = round(math.log(target.tile_memory - target.reserved_memory, AIM_RATIO))
         for distance in sorted(range(-OTHER_AIMS, OTHER_AIMS + 1), key=abs):
             if self.solver.effort < last_effort:
-                yield Aim(target.reserved_memory + int(AIM_RATIO ** (nearest + distance)))
+                size = target.reserved_memory + int(AIM_RATIO ** (nearest + distance))
+                yield replace(first_aim(self.program), tile_memory=size)
 
     def _descent(self, aim: Aim) -> Iterator[Attempt]:
         budgets: Budgets | None = Budgets(self.solver, aim)

@@ -12,8 +12,8 @@ from tileflow.columns import ceil_div
 from tileflow.compiler.attempts import Attempt
 from tileflow.compiler.checks import checked_candidates
 from tileflow.compiler.chip_counts import ChipSearch, Contender
-from tileflow.compiler.chooser import Aim, Budget, pick
-from tileflow.compiler.fitting import Compiler
+from tileflow.compiler.chooser import Budget, pick
+from tileflow.compiler.fitting import Compiler, first_aim
 from tileflow.graph.candidates import Candidates, Choice
 from tileflow.graph.host_work import HostedProgram
 from tileflow.graph.labels import resolved
@@ -77,7 +77,7 @@ class CompiledProgram(HostedProgram):
         """
         checked = checked_candidates(candidates, "graph.choose")
         assert checked is not None
-        budget = Budget(nbytes, Aim(self.target.tile_memory))
+        budget = Budget(nbytes, first_aim(self))
         return pick(checked, self.target, budget).choice(self.target)
 
     def settle(self, variable: Variable) -> None:
@@ -117,6 +117,7 @@ class CompiledProgram(HostedProgram):
         self._compiler.settle(len(self.operations))
         trial = type(self)(self.target, **self.settings)
         trial.chips, trial.input_bytes, trial._spent = self.chips, self.input_bytes, self._spent
+        trial.memory_proportion = self.memory_proportion
         trial._names = Names(self.variables)
         for name, variable in self.variables.items():
             trial.variables[name] = twin = copy(variable)

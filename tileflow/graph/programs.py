@@ -67,6 +67,10 @@ class Program(Storage):
         self.parameters: dict[str, Any] = {}  # what was asked for, kept with the results
         self.choices: dict[str, dict[str, Any]] = {}  # see `record`
         self.advice: list[str] = []  # settings that would use the machine better
+        # Says how to make the program fit. `run` asks it only when it refuses a plan.
+        self.remedy: Callable[[], str] | None = None
+        self._samples: int | None = None
+        self._memory_proportion: float | None = None
         self._choice_names = Names()
         self._loops = [Repeat(1, self.statements)]  # those that are open, from the outermost
         self._scope = ""
@@ -76,6 +80,28 @@ class Program(Storage):
     def seed(self) -> int:
         """Of the workers, and of whatever a kernel draws."""
         return int(self.settings["seed"])
+
+    @property
+    def samples(self) -> int | None:
+        """How many the whole program handles. If set, its profile has `samples_per_second`."""
+        return self._samples
+
+    @samples.setter
+    def samples(self, count: int | None) -> None:
+        self._samples = convert("samples", count, Annotated[int, Range(1, 2**62)] | None)
+
+    @property
+    def memory_proportion(self) -> float | None:
+        """The share of a tile that one operation's temporaries may take, if it is limited.
+
+        An operation that cannot keep to it takes the spreading that comes nearest.
+        """
+        return self._memory_proportion
+
+    @memory_proportion.setter
+    def memory_proportion(self, share: float | None) -> None:
+        kind = Annotated[float, Range(0, 1)] | None
+        self._memory_proportion = convert("memory_proportion", share, kind)
 
     @property
     def is_in_loop(self) -> bool:

@@ -5,10 +5,13 @@ between chips: those chips begin that step together, when the last of them is re
 """
 
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
 from tileflow.plan.loops import Loop
+
+MOST_SETTLING_TURNS = 200
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,24 @@ def waits(order: Loop, timing: Timing) -> np.ndarray:
         for step, cycles in _run_loop(order, timing, clock).items():
             waited[step] = cycles
     return waited
+
+
+def period(order: Loop, timing: Timing) -> float:
+    """The cycles that each run of the program adds, if it runs again and again without a pause.
+
+    A chip starts afresh as soon as it is done, so a pipeline never drains.
+    """
+    clock = np.zeros(timing.length.shape[1], np.int64)
+    seen: dict[bytes, _Moment] = {}
+    for turn in count(1):
+        pattern = b"".join(delay.tobytes() for delay in _run_loop(order, timing, clock).values())
+        # Chips whose paces differ very little can take long to settle. They are then near enough.
+        if turn == MOST_SETTLING_TURNS:
+            pattern = next(reversed(seen))
+        if earlier := seen.get(pattern):
+            break
+        seen[pattern] = _Moment(turn, clock.copy(), {})
+    return float((clock - earlier.clock).max() / (turn - earlier.turn))
 
 
 Waits = dict[int, np.ndarray]  # by step

@@ -116,6 +116,7 @@ class Schedule:
     doubts: Doubts
     foreseeable: list[Foreseeable] = field(default_factory=list)
     foreseen: Foreseen | None = None  # see `with_foresight`
+    samples: int | None = None  # that the whole program handles
 
     @property
     def expected_order(self) -> Loop:

@@ -11,7 +11,7 @@ from tileflow.columns import ceil_div, distinct
 from tileflow.errors import TileflowError
 from tileflow.folded import Folded, Lifetimes
 from tileflow.graph.layouts import Site
-from tileflow.plan.clocks import Timing, waits
+from tileflow.plan.clocks import Timing, period, waits
 from tileflow.plan.compute import ComputeLoad, compute_load, measured_loads
 from tileflow.plan.exchange import exchange_load
 from tileflow.plan.expansion import on_machine
@@ -110,8 +110,14 @@ def totals(schedule: Schedule, memory: Memory, findings: Findings) -> dict[str, 
         [each.flops * site.replicas for each, site in zip(accounts, sites, strict=True)]
     )
     link_bytes = counts[:, None] * [account.moving.link_bytes for account in accounts]
+    rate = {}
+    if schedule.samples is not None:
+        is_known = not np.isnan(total_cycles)
+        cycles = _steady_cycles(schedule, order, accounts, sites) if is_known else np.nan
+        rate["samples_per_second"] = schedule.samples * schedule.target.clock / max(cycles, 1)
     return {
         **by_tile,
+        **rate,
         "total_cycles": total_cycles,
         "seconds": total_cycles / schedule.target.clock,
         "flops": float(flops.sum()),
@@ -254,6 +260,19 @@ def _idle_cycles(
     finish = (length + idle).sum(axis=0)
     idle[ran[-1]] += finish.max() - finish
     return idle, int(finish.max())
+
+
+def _steady_cycles(
+    schedule: Schedule, order: Loop, accounts: list[_Account], sites: list[Site]
+) -> float:
+    """The cycles for each run of the program in the steady state, if streams took no time."""
+    target, counts = schedule.target, order.counts(len(schedule.steps))
+    length = _by_machine_chip([account.length for account in accounts], sites, target)
+    length[list(schedule.streams.values())] = 0
+    is_linked = _by_machine_chip([account.moving.is_linked for account in accounts], sites, target)
+    if not is_linked.any():
+        return float(length.sum(axis=0).max())
+    return period(order, Timing(length // np.maximum(counts, 1)[:, None], is_linked))
 
 
 def _with_waits(cycles: Folded, idle: np.ndarray) -> Folded:

@@ -12,7 +12,7 @@ from tileflow.compiler.chip_counts import count_busy_chips
 from tileflow.errors import OutOfTileMemory, TileflowError
 from tileflow.plan.totals import PHASES
 from tileflow.results.migrations import stamp
-from tileflow.results.profiles import folded, mean_counters, unknown_cycles
+from tileflow.results.profiles import SAMPLE_RATE, folded, mean_counters, unknown_cycles
 from tileflow.results.scaling import scaling, scaling_dims
 
 Record = dict[str, Any]  # of numbers and text, by variable
@@ -39,6 +39,7 @@ WITH_VALUES = {
     "overflowed_tiles": ("tiles", "tiles where a half overflowed"),
     "nan_tiles": ("tiles", "tiles where a half became NaN"),
 }
+OPTIONAL = {"samples_per_second": SAMPLE_RATE}  # a sweep has these if any of its points does
 TEXTS = ("status", "message", "choices")
 _AS_IN_PROFILE = ("total_cycles", "seconds", "flops", "link_bound_seconds")
 _FRAME = ("key", "parameters", "weak_size")
@@ -60,6 +61,7 @@ def success(run: xr.DataTree, measured: Mapping[str, float], parameters: Contain
         "choices": run.attrs["choices"],
         "cycles": folded(profile, "cycles").sum_over_steps().mean(axis=0).tolist(),
         **{name: profile[name].item() for name in _AS_IN_PROFILE},
+        **{name: profile[name].item() for name in OPTIONAL if name in profile},
         "busy_ipus": count_busy_chips(folded(profile, "cycles")),
         "busy_tiles": int(np.count_nonzero(busy_workers)),
         "busy_workers": int(busy_workers.sum()),
@@ -131,8 +133,9 @@ def assemble(frame: xr.Dataset, records: Mapping[str, Record]) -> xr.Dataset:
     found = [records.get(key, {"status": PENDING}) for key in sweep["key"].values.ravel().tolist()]
     numbers = NUMBERS | (WITH_VALUES if study["values"] else {})
     measures = sorted({name for record in found for name in record} - RESERVED - {*dims})
+    numbers |= {name: OPTIONAL.get(name, ("", name)) for name in measures}
     variables: dict[str, Any] = {}
-    for name, (units, meaning) in (numbers | {name: ("", name) for name in measures}).items():
+    for name, (units, meaning) in numbers.items():
         blank = [np.nan] * len(PHASES) if name == "cycles" else np.nan
         column = np.array([record.get(name, blank) for record in found], float)
         own_dims = (*dims, "phase") if name == "cycles" else dims

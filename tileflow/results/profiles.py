@@ -46,6 +46,8 @@ SCHEMA = {
     "host_bytes": ("", "bytes", "inputs and outputs"),
     "host_seconds": ("", "s", "their transfers, not part of seconds"),
 }
+# The units and meaning of `samples_per_second`, which only a program with `samples` has.
+SAMPLE_RATE = "1/s", "samples in the steady state, without host transfers"
 # Known only from values: where a half result was too large, and where one was NaN.
 EXCEPTIONS = {"overflowed": OVERFLOW, "became_nan": NAN}
 
@@ -150,6 +152,9 @@ def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Datase
             "receive_bandwidth": target.exchange_bandwidth * (1 + target.paired_receive),
         },
     )
+    if schedule.samples is not None:
+        attrs = dict(zip(("units", "long_name"), SAMPLE_RATE, strict=True))
+        dataset["samples_per_second"] = (), values["samples_per_second"], attrs
     if len(values["counter"]):
         attrs = {"units": "1", "long_name": "what the codelets counted"}
         dataset["counters"] = ("step", "counter"), values["counters"], attrs

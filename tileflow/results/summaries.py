@@ -42,6 +42,7 @@ def _sweep(sweep: xr.Dataset) -> str:
         "weak_size": (study["weak"], "{:,}".format),
         "total_cycles": ("cycles", "{:,.0f}".format),
         "seconds": ("time", _duration),
+        "samples_per_second": ("samples/s", _sample_rate),
         "speedup": ("speed-up", "{:,.2f}".format),
         "efficiency": ("efficiency", "{:.0%}".format),
         "peak_tile_bytes": ("fullest tile", lambda nbytes: f"{nbytes / 1024:,.1f} KiB"),
@@ -112,8 +113,20 @@ def _time_rows(profile: xr.Dataset, target: dict[str, Any]) -> list[Row]:
     return [
         ("time", f"{_duration(seconds)} ({cycles:,} cycles)"),
         ("throughput", f"{rate / 1e12:.3g} TFLOP/s ({rate / peak:.1%} of peak)"),
+        *_sample_rows(profile),
         ("phases", f"{words} (mean of tiles)"),
     ]
+
+
+def _sample_rows(profile: xr.Dataset) -> list[Row]:
+    if "samples_per_second" not in profile:
+        return []
+    rate = _sample_rate(float(profile.samples_per_second))
+    return [("samples", f"{rate} a second (in the steady state, without host transfers)")]
+
+
+def _sample_rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 def _chips_in_use(used: int, idle: int, cycles: dict[str, int]) -> str:
