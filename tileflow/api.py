@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 
 from tileflow.casting import as_array, cast
 from tileflow.compiler.graphs import CompiledProgram
+from tileflow.compiler.layer_errors import ErrorMeter, Outline
 from tileflow.compiler.reference import reference
 from tileflow.errors import OutOfTileMemory, TileflowError, size_in_words, unknown
 from tileflow.graph.host_work import Labelled, Preparation, finished_outputs
@@ -23,6 +24,8 @@ from tileflow.plan.schedules import Schedule
 from tileflow.plan.totals import Findings
 from tileflow.progress import Progress, reporting
 from tileflow.results.diagnoses import diagnosis
+from tileflow.results.layer_errors import errors_group
+from tileflow.results.layer_tables import layer_tables
 from tileflow.results.profiles import profile, with_exceptions
 from tileflow.results.summaries import facts, longest_steps, summary
 from tileflow.results.trees import blank_outputs, joined_outputs, run_tree
@@ -54,6 +57,7 @@ class Plan:
         compiled = graph.compile()
         self._schedule = with_foresight(replace(compiled.schedule, samples=graph.samples))
         self._memory = compiled.memory
+        self._outline: Outline | None = compiled.outline
         self._input_dims = dict(graph.input_dims)
         self._preparations, self._host_outputs = list(graph.preparations), dict(graph.host_outputs)
         self._blanks = blank_outputs(self._schedule)
@@ -71,16 +75,21 @@ class Plan:
         self._remedy = None if self.fits else graph.remedy
 
     def __getstate__(self) -> dict[str, Any]:
-        """A remedy may hold a whole model, and so stays behind when a plan is pickled."""
-        return self.__dict__ | {"_remedy": None}
+        """The graph and its remedy, which may hold a whole model, are not pickled with a plan."""
+        return self.__dict__ | {"_remedy": None, "_outline": None}
 
     def __repr__(self) -> str:
         return f"{summary(self._tree(self.profile))}\n{self._outlook()}"
 
     def _repr_html_(self) -> str:
-        title, rows = facts(self._tree(self.profile))
+        title, rows = facts(tree := self._tree(self.profile))
         notes = [diagnosis(self.profile), *self._outlook().splitlines()]
-        return table(f"Plan: {title}", rows, notes) + table(*longest_steps(self.profile))
+        by_layer = [
+            table(each.title, [("", *each.headings), *each.rows])
+            for each in layer_tables(tree, self.profile)
+        ]
+        steps = table(*longest_steps(self.profile))
+        return "".join([table(f"Plan: {title}", rows, notes), *by_layer, steps])
 
     def _outlook(self) -> str:
         if not self.fits:
@@ -103,6 +112,7 @@ class Plan:
         tiles_per_task: int | str = "auto",
         lazy: bool = False,
         progress: Progress | bool = True,
+        errors: bool = False,
     ) -> xr.DataTree:
         """Run the program, or with `values=False` just return its profile as a result.
 
@@ -111,8 +121,11 @@ class Plan:
         active Client, or else threads. Neither it nor `tiles_per_task` changes a bit or a cycle.
         With `lazy`, the outputs stay on the Dask workers, as Dask arrays.
         `progress` shows a bar during long runs, or is a function of the fraction done.
+        `errors` adds a group of that name, which holds each operation's result against float64.
         """
         check_how(scheduler, tiles_per_task)
+        if convert("errors", errors, bool) and not values:
+            raise TileflowError("errors are those of values, so they need a run that computes them")
         schedule = self._schedule
         if inputs is not None:
             schedule = with_foresight(
@@ -128,13 +141,21 @@ class Plan:
             raise TileflowError(
                 "lazy outputs need a connection that outlasts the run: give a Client"
             )
+        meter = self._error_meter(schedule) if errors else None
         with connect(scheduler) as runner, reporting(progress, "running") as report:
             width = task_width(tiles_per_task, schedule.target.total_tiles, runner.threads)
             check_limits(schedule, width, runner.threads, runner.is_remote, lazy)
-            run = execute(schedule, runner, width, lazy, report)
+            run = execute(schedule, runner, width, lazy, report, meter)
         is_as_planned = not run.findings.measured and not run.findings.answers
         found = self.profile if is_as_planned else profile(schedule, self._memory, run.findings)
-        return self._tree(with_exceptions(found, run.flags), run)
+        found = with_exceptions(found, run.flags)
+        groups = {"errors": errors_group(meter.errors, found)} if meter else {}
+        return self._tree(found, run, **groups)
+
+    def _error_meter(self, schedule: Schedule) -> ErrorMeter:
+        if self._outline is None:
+            raise TileflowError("errors need the graph, which a pickled plan lacks: plan it again")
+        return ErrorMeter(self._outline, schedule.given_values)
 
     def delayed(self, tiles_per_task: int | str = "auto") -> Delayed:
         """The whole run as one Dask collection, to inspect. It computes a dict of the outputs."""
@@ -196,9 +217,12 @@ class Plan:
             message = "\n".join(filter(None, [self._memory.refusal(), remedy and remedy()]))
             raise OutOfTileMemory(message, self.profile, self._memory.peak)
 
-    def _tree(self, profile: xr.Dataset, run: RunOutcome | None = None) -> xr.DataTree:
+    def _tree(
+        self, profile: xr.Dataset, run: RunOutcome | None = None, **more: xr.Dataset
+    ) -> xr.DataTree:
         outputs = joined_outputs(self._outputs(run)) if run else self._labels.copy()
-        return run_tree(self._schedule, profile, outputs, run.tasks if run else 0, **self._records)
+        groups = {"outputs": outputs, "profile": profile, **more}
+        return run_tree(self._schedule, groups, run.tasks if run else 0, **self._records)
 
     def _outputs(self, run: RunOutcome) -> dict[str, Labelled]:
         outputs = {name: replace(x, values=run.outputs[name]) for name, x in self._blanks.items()}
@@ -224,9 +248,7 @@ def _with_inputs(
     for each in preparations:
         if each.given.keys() & inputs.keys():
             on_tiles = each.inputs(inputs) | on_tiles
-    planned = {each.name: each.values for each in schedule.inputs}
-    planned |= {name: schedule.steps[step].batches for name, step in schedule.streams.items()}
-    checked = {}
+    planned, checked = schedule.given_values, {}
     for name, values in on_tiles.items():
         if name not in planned:
             raise unknown("input", name, [*on_host, *planned])

@@ -31,7 +31,7 @@ Values = Annotated[bool, typer.Option(help="Compute the values, or only plan.")]
 Scheduler = Annotated[str, typer.Option(help="threads, sync, local or an address.")]
 TilesPerTask = Annotated[str, typer.Option(help="Tiles in a Dask task, or auto.")]
 
-_FLAGS = {"input", "out", "scheduler", "tiles_per_task", "values", "lazy"}
+_FLAGS = {"input", "out", "scheduler", "tiles_per_task", "values", "lazy", "errors"}
 _FLAGS |= {"cases", "weak", "baseline"}
 
 
@@ -49,6 +49,9 @@ def run(
     tiles_per_task: TilesPerTask = "auto",
     lazy: Annotated[
         bool, typer.Option("--lazy", help="Let the Dask workers write the outputs, to a .zarr.")
+    ] = False,
+    errors: Annotated[
+        bool, typer.Option("--errors", help="Hold each operation's result against float64.")
     ] = False,
 ) -> None:
     """Run a workload and print its summary. Exits with 2 on bad input, 3 if it does not fit."""
@@ -71,7 +74,9 @@ def run(
             )
         plan = named.build(workload, input or None, **given).plan()
         with lasting(scheduler) if lazy and values and plan.fits else nullcontext(scheduler) as how:
-            result = plan.run(how, values=values, tiles_per_task=tiles_per_task, lazy=lazy)
+            result = plan.run(
+                how, values=values, tiles_per_task=tiles_per_task, lazy=lazy, errors=errors
+            )
             typer.echo(summaries.summary(result))
             if out:
                 files.save(result, out)

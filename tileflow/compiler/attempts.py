@@ -7,6 +7,7 @@ from typing import Any
 
 from tileflow.compiler.builtins import STEP_NAME, Branching
 from tileflow.compiler.drafts import filled_in
+from tileflow.compiler.layer_errors import Outline
 from tileflow.compiler.placing import Chips, Placed, Placer, union
 from tileflow.errors import TileflowError
 from tileflow.graph.mappings import Variable
@@ -31,6 +32,7 @@ class Attempt:
     owners: list[Placed | None]  # the operation that each step belongs to
     choices: dict[str, dict[str, Any]]
     advice: list[str]
+    outline: Outline
 
 
 def attempt(placer: Placer, settled: list[Placed | None], lowered: dict[Any, Routine]) -> Attempt:
@@ -50,6 +52,11 @@ def attempt(placer: Placer, settled: list[Placed | None], lowered: dict[Any, Rou
         placer.placed_or_linear(output.variable)
     linker = Linker(program.target, program.settings, placer.placed_or_linear)
     schedule = linker.link(_sources(placer), block, program.outputs)
+    extents = {
+        statement: linker.extents[invocation]
+        for statement, invocation in assembler.main_invocations.items()
+        if invocation in linker.extents
+    }
     return Attempt(
         placer=placer,
         operations=operations,
@@ -58,6 +65,7 @@ def attempt(placer: Placer, settled: list[Placed | None], lowered: dict[Any, Rou
         owners=[assembler.owners.get(invocation) for invocation in linker.owners],
         choices=assembler.choices,
         advice=list(dict.fromkeys([*assembler.advice, *program.advice])),
+        outline=Outline(program, extents, linker.storage),
     )
 
 
@@ -125,28 +133,33 @@ class _Assembler:
         self._choice_names = Names(self._program.choices)
         self._size = _Size()
         self.owners: dict[Invocation, Placed] = {}
+        self.main_invocations: dict[Statement, Invocation] = {}  # which follow any moves
         self.choices: dict[str, dict[str, Any]] = {}
         self.advice: list[str] = []
 
     def body(self, statements: list[Statement]) -> list[Invocation | Block]:
         body: list[Invocation | Block] = []
         for statement in statements:
-            action, scope = statement.action, statement.scope
-            if isinstance(action, Application):
-                body += self._operation(self._placed[statement], scope)
-            elif isinstance(action, Copy):
-                sides = action.source, action.destination
-                placed = self._placer.copy(*sides, statement.chips, action.is_plain)
-                body.append(self._copy(placed, scope, action.name))
-            elif isinstance(action, ComputeSet):
-                body.append(self._compute_set(action, statement))
-            elif isinstance(action, Stream):
-                body.append(self._stream(action, statement))
-            elif isinstance(action, HostCall):
-                body.append(self._host_call(action, statement))
-            elif isinstance(action, Repeat):
-                body += self._loop(action, statement)
+            if isinstance(statement.action, Repeat):
+                body += self._loop(statement.action, statement)
+            elif invocations := self._invocations(statement):
+                self.main_invocations[statement] = invocations[-1]
+                body += invocations
         return body
+
+    def _invocations(self, statement: Statement) -> list[Invocation]:
+        action, scope = statement.action, statement.scope
+        if isinstance(action, Application):
+            return self._operation(self._placed[statement], scope)
+        if isinstance(action, Copy):
+            sides = action.source, action.destination
+            placed = self._placer.copy(*sides, statement.chips, action.is_plain)
+            return [self._copy(placed, scope, action.name)]
+        if isinstance(action, ComputeSet):
+            return [self._compute_set(action, statement)]
+        if isinstance(action, Stream):
+            return [self._stream(action, statement)]
+        return [self._host_call(action, statement)] if isinstance(action, HostCall) else []
 
     def _operation(self, placed: Placed | None, scope: str) -> list[Invocation]:
         assert placed is not None

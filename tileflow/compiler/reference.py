@@ -1,7 +1,10 @@
 """What a program means: its outputs in float64, from the references of its operations."""
 
+import heapq
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,14 +24,13 @@ from tileflow.numerics.workers import starting_workers
 def reference(program: HostedProgram) -> dict[str, np.ndarray]:
     """Each output that has a float64 form: the one that it was given, or that of its operations."""
     found = _given_forms(program)
-    unknown = _without_meaning(program)
+    interpreter = Interpreter(program, {})
     wanted = {
         name: tensor
         for name, tensor in program.outputs.items()
-        if name not in found and tensor.variable not in unknown
+        if name not in found and tensor.variable not in interpreter.unknown
     }
     if wanted:
-        interpreter = _Interpreter(program, unknown)
         try:
             interpreter.run(program.statements)
             found |= {name: interpreter.array(tensor).copy() for name, tensor in wanted.items()}
@@ -102,29 +104,87 @@ def _writes(statement: Statement) -> Iterator[Variable]:
             yield from (each.variable for each, is_written in action.tensor_fields() if is_written)
 
 
-class _Interpreter:
-    def __init__(self, program: Program, unknown: set[Variable]) -> None:
-        self._program, self._unknown = program, unknown
+def _last_needs(program: Program, places: Mapping[Statement, int]) -> dict[Variable, float]:
+    """For each variable, the place of the statement after which its values can be dropped."""
+    first: dict[Variable, int] = {}
+    last: dict[Variable, float] = {}
+    for statement, place in places.items():
+        is_loop = isinstance(statement.action, Repeat)
+        for variable in *_reads(statement), *(() if is_loop else _writes(statement)):
+            first.setdefault(variable, place if variable.values is None else -1)
+            last[variable] = place
+    for loop, begin in places.items():
+        if not isinstance(loop.action, Repeat):
+            continue
+        # What a turn found when it began, the next turn needs again.
+        inside = list(loop.walk())
+        for variable in {x for each in inside for x in (*_reads(each), *_writes(each))}:
+            if first[variable] <= begin:
+                last[variable] = max(last[variable], begin + len(inside) - 1)
+    return last | {tensor.variable: math.inf for tensor in program.outputs.values()}
+
+
+class Interpreter:
+    """Does a program's statements in float64, and holds only the values that it will need again.
+
+    An input that nothing writes is held in its own type, and widened for each use.
+    """
+
+    def __init__(self, program: Program, inputs: Mapping[str, Any]) -> None:
+        """`inputs` has other values for some of the inputs and streams, by name."""
+        self._program, self._inputs = program, inputs
+        self.unknown = _without_meaning(program)
+        self.notes: dict[str, list[Any]] = defaultdict(list)  # of the host's calls
+        statements = (each for outer in program.statements for each in outer.walk())
+        self._places = {statement: place for place, statement in enumerate(statements)}
+        self._last_needs = _last_needs(program, self._places)
         self._flat: dict[Variable, np.ndarray] = {}
+        self._expiring: list[tuple[float, str]] = []  # a heap of the last needs of those, by name
         self._iterations: Counter[Statement] = Counter()
         self._workers = starting_workers(program.target.total_tiles, program.settings)
-        self.notes: dict[str, list[Any]] = defaultdict(list)  # of the host's calls
 
     def array(self, tensor: Tensor) -> np.ndarray:
-        """A view of a tensor's values. Those that nothing has written are NaN."""
+        """A tensor's values, as a view if it is ever written. Unwritten elements are NaN."""
         variable = tensor.variable
         if variable not in self._flat:
-            values = np.full(variable.size, np.nan) if variable.values is None else variable.values
-            self._flat[variable] = np.array(values, np.float64).ravel()
+            self._flat[variable] = self._first_values(variable).ravel()
+            heapq.heappush(self._expiring, (self._last_needs[variable], variable.name))
         flat = self._flat[variable]
         strides = [stride * flat.itemsize for stride in tensor.strides]
-        return as_strided(flat[tensor.offset :], tensor.shape, strides)
+        return np.asarray(as_strided(flat[tensor.offset :], tensor.shape, strides), np.float64)
+
+    def _first_values(self, variable: Variable) -> np.ndarray:
+        if variable.values is None:
+            return np.full(variable.size, np.nan)
+        values = self._inputs.get(variable.name, variable.values)
+        return np.array(values, np.float64) if variable.is_written else np.asarray(values)
+
+    def if_known(self, tensor: Tensor) -> np.ndarray | None:
+        return None if tensor.variable in self.unknown else self.array(tensor)
 
     def run(self, statements: list[Statement]) -> None:
         for statement in statements:
-            if not self._unknown.issuperset(_writes(statement)):
-                self._execute(statement, self._iterations[statement])
-                self._iterations[statement] += 1
+            if not self.unknown.issuperset(_writes(statement)):
+                self._step(statement)
+
+    def follow(self, statement: Statement) -> None:
+        """Do one statement that is no loop. If it has no float64 form, what it writes has none."""
+        writes = set(_writes(statement))
+        if not writes <= self.unknown and self.unknown.isdisjoint(_reads(statement)):
+            with suppress(TileflowError):
+                self._step(statement)
+                return
+        self.unknown |= writes
+
+    def _step(self, statement: Statement) -> None:
+        self._drop_before(self._places[statement])
+        self._execute(statement, self._iterations[statement])
+        self._iterations[statement] += 1
+
+    def _drop_before(self, place: int) -> None:
+        while self._expiring and self._expiring[0][0] < place:
+            _, name = heapq.heappop(self._expiring)
+            del self._flat[self._program.variables[name]]
 
     def _execute(self, statement: Statement, iteration: int) -> None:
         action = statement.action
@@ -133,7 +193,8 @@ class _Interpreter:
         elif isinstance(action, Copy):
             self.array(action.destination)[...] = self.array(action.source).copy()
         elif isinstance(action, Stream):
-            self.array(action.tensor)[...] = batch_of(action.batches, iteration)
+            batches = self._inputs.get(action.tensor.variable.name, action.batches)
+            self.array(action.tensor)[...] = batch_of(batches, iteration)
         elif isinstance(action, HostCall):
             arrays, note = action.function(iteration, *(self.array(x).copy() for x in action.reads))
             self.notes[action.name].append(note)

@@ -59,6 +59,14 @@ class Source:
     start: int = 0  # the index in the input of the first element that is loaded
 
 
+@dataclass(frozen=True)
+class Extent:
+    """Where an invocation lies in the schedule."""
+
+    steps: range
+    last_item: int | Loop  # in the order: its last step, or the loop that it ends with
+
+
 @dataclass
 class Linker:
     """Give it the inputs, then the program, then the outputs, and take the `schedule`."""
@@ -67,11 +75,12 @@ class Linker:
     settings: dict[str, Any]
     placement_of: Callable[[Variable], Placement]
     owners: list[Invocation] = field(default_factory=list)  # of each step
+    extents: dict[Invocation, Extent] = field(default_factory=dict)  # of each that has steps
+    storage: dict[Variable, Allocation] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._steps: list[Step] = []
         self._allocations: list[Allocation] = []
-        self._storage: dict[Variable, Allocation] = {}
         self._initialised: dict[Variable, Initialised] = {}
         self._streams: dict[str, int] = {}
         self._first_writes: list[str] = []  # the tensor of each write to one that was incomplete
@@ -90,7 +99,7 @@ class Linker:
         kept = {name: self._output(name, tensor) for name, tensor in outputs.items()}
         for source in sources:
             if source.given.is_resident:
-                self._storage[source.loaded].last = len(self._steps) - 1
+                self.storage[source.loaded].last = len(self._steps) - 1
         return Schedule(
             target=self.target,
             settings=dict(self.settings),
@@ -130,7 +139,10 @@ class Linker:
         body: list[int | Loop] = []
         for item in block.body if block.count else []:
             if isinstance(item, Invocation):
-                body += self._invoke(item)
+                first_step, items = len(self._steps), self._invoke(item)
+                if items and (steps := range(first_step, len(self._steps))):
+                    self.extents[item] = Extent(steps, items[-1])
+                body += items
             elif (inner := self._loop(item)).body:
                 body.append(inner)
         if block.count > 1:
@@ -139,7 +151,7 @@ class Linker:
             return Loop(block.count, body)
         results = frozenset(self._first_writes[earlier_writes:])
         self._in_doubt |= results
-        condition = _condition(block.flag, self._storage[block.flag.variable], results)
+        condition = _condition(block.flag, self.storage[block.flag.variable], results)
         return Loop(block.count, body, condition)
 
     def _keep_through_loop(self, begin: int, earlier: int) -> None:
@@ -224,15 +236,15 @@ class Linker:
 
     def _tensor(self, variable: Variable, step: int) -> Allocation:
         """A variable's allocation, which begins in this step if it has not begun before."""
-        if variable not in self._storage:
+        if variable not in self.storage:
             placement = self.placement_of(variable)
             site, dtype = placement.site, variable.dtype
             nbytes = placement.layout.nbytes(site.ipus * site.tiles, dtype.itemsize)
             allocation = self._allocate(variable.name, dtype, nbytes, site, step)
             allocation.is_tensor, allocation.placement = True, placement
             allocation.host_bytes = variable.nbytes
-            self._storage[variable] = allocation
-        return self._storage[variable]
+            self.storage[variable] = allocation
+        return self.storage[variable]
 
     def _temporary(self, invocation: Invocation, buffer: Buffer, step: int) -> Allocation:
         name, site = invocation.rename(buffer.name), invocation.site

@@ -52,13 +52,17 @@ class Loop:
                 counts[item] += entries * self.count
 
     def course(
-        self, answers: list[bool], on_entry: Callable[[Condition, bool], None] | None = None
+        self,
+        answers: list[bool],
+        on_entry: Callable[[Condition, bool], None] | None = None,
+        on_done: Callable[["int | Loop"], None] | None = None,
     ) -> Iterator[int | Question]:
         """The steps in the order in which they run.
 
         `answers` has those of the conditions so far. Where they run out, this yields a Question,
         and the caller appends its answer before it asks for more. Whenever the course comes to a
-        conditional loop, `on_entry` is told whether that takes any turn.
+        conditional loop, `on_entry` is told whether that takes any turn. `on_done` is told of each
+        step and each inner loop that the caller has finished with.
         """
         asked = 0
 
@@ -75,6 +79,8 @@ class Loop:
                         return
                 for item in loop.body:
                     yield from walk(item) if isinstance(item, Loop) else (item,)
+                    if on_done:
+                        on_done(item)
 
         return walk(self)
 

@@ -85,6 +85,15 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """A place in the program at which a run reports, each time that it passes."""
+
+    after: int | Loop  # a step, or one of the very loops of the schedule's order
+    last_step: int  # of that
+    output: Output | None  # a tensor whose values it reports there
+
+
+@dataclass(frozen=True)
 class Foreseeable:
     """One use of an operation whose time depends on the values of its operands."""
 
@@ -136,6 +145,12 @@ class Schedule:
     def output_bytes(self) -> int:
         tensors = (output.tensor for output in self.outputs.values())
         return sum(tensor.size * tensor.dtype.itemsize for tensor in tensors)
+
+    @property
+    def given_values(self) -> dict[str, Any]:
+        """Those of its inputs and streams, by name."""
+        streams = {name: self.steps[step].batches for name, step in self.streams.items()}
+        return {each.name: each.values for each in self.inputs} | streams
 
     def with_values(self, values: dict[str, Any]) -> "Schedule":
         """The same schedule, with other values for some of its inputs and streams."""

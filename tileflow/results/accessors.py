@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.sparse import bsr_array
 
 from tileflow.errors import TileflowError, unknown
-from tileflow.results import diagnoses, outputs, traces
+from tileflow.results import diagnoses, layers, outputs, traces
 from tileflow.results.profiles import profile_of
 
 if TYPE_CHECKING:
@@ -31,6 +31,14 @@ class Accessor:
     def diagnosis(self) -> str:
         """In words: what bounds the run, and its slowest and fullest tile."""
         return diagnoses.diagnosis(profile_of(self._result))
+
+    def layers(self, depth: int | None = None, by: str | None = None) -> xr.Dataset:
+        """Time, exchange, memory and FLOP/s along `layer`: each operation in each scope.
+
+        `depth` merges the scopes below so many levels. With `by="scope"` or `by="operation"`, the
+        layers that share that label are merged, and it becomes the dimension.
+        """
+        return layers.layers(profile_of(self._result), depth, by)
 
     def trace(self, path: str | os.PathLike[str], tiles: Sequence[int] | None = None) -> None:
         """Write a timeline that ui.perfetto.dev opens."""

@@ -14,12 +14,15 @@ from tileflow.compiler.chip_counts import CHIPS_IN_USE
 from tileflow.errors import TileflowError, size_in_words
 from tileflow.results import points
 from tileflow.results.diagnoses import diagnosis
+from tileflow.results.layer_tables import as_text, layer_tables
+from tileflow.results.layers import has_scopes, layers
 from tileflow.results.profiles import folded, mean_counters, profile_of, step_names, unnumbered
-from tileflow.results.timing import chip_times, link_cycles_by_chip, stream_cycles_by_chip
+from tileflow.results.timing import chip_times, duration, link_cycles_by_chip, stream_cycles_by_chip
 from tileflow.results.trees import lacking
 
 MOST_ROWS = 60  # in the table of a sweep
 MOST_LINES = {"advice": 4, "planner": 10, "output": 8}  # so that a summary stays a screenful
+MOST_PLANNER_LINES_BESIDE_TABLES = 3
 MOST_LISTED_STEPS = 12
 
 Row = tuple[str, str]  # a label and its text
@@ -32,8 +35,10 @@ def summary(result: xr.DataTree | xr.Dataset) -> str:
     if not isinstance(result, xr.DataTree) or lacking(result):
         raise TileflowError("summary takes a whole run or a sweep")
     title, rows = facts(result)
-    words = textwrap.fill(diagnosis(profile_of(result)), 96, break_on_hyphens=False)
-    return "\n".join([title, *(f"  {label:<14}{text}" for label, text in rows), words])
+    profile = profile_of(result)
+    tables = as_text(layer_tables(result, profile))
+    words = textwrap.fill(diagnosis(profile), 96, break_on_hyphens=False)
+    return "\n".join([title, *(f"  {label:<14}{text}" for label, text in rows), *tables, words])
 
 
 def _sweep(sweep: xr.Dataset) -> str:
@@ -41,7 +46,7 @@ def _sweep(sweep: xr.Dataset) -> str:
     columns = {
         "weak_size": (study["weak"], "{:,}".format),
         "total_cycles": ("cycles", "{:,.0f}".format),
-        "seconds": ("time", _duration),
+        "seconds": ("time", duration),
         "samples_per_second": ("samples/s", _sample_rate),
         "speedup": ("speed-up", "{:,.2f}".format),
         "efficiency": ("efficiency", "{:.0%}".format),
@@ -93,7 +98,7 @@ def facts(result: xr.DataTree) -> tuple[str, list[Row]]:
         *_counter_rows(profile),
         *_exception_rows(profile),
         *_first_few("advice", advice, "the attribute 'advice'"),
-        *_first_few("planner", _planner_lines(choices), "the attribute 'choices'"),
+        *_planner_rows(choices, has_tables=has_scopes(profile)),
         *_first_few("output", _output_lines(result), "the group 'outputs'"),
     ]
     machine = f"{target['ipus']} x {target['name']}" if target["ipus"] > 1 else target["name"]
@@ -111,11 +116,18 @@ def _time_rows(profile: xr.Dataset, target: dict[str, Any]) -> list[Row]:
     phases = zip(profile.phase.values, shares, strict=True)
     words = ", ".join(f"{phase} {share:.1%}" for phase, share in phases)
     return [
-        ("time", f"{_duration(seconds)} ({cycles:,} cycles)"),
+        ("time", f"{duration(seconds)} ({cycles:,} cycles)"),
         ("throughput", f"{rate / 1e12:.3g} TFLOP/s ({rate / peak:.1%} of peak)"),
         *_sample_rows(profile),
         ("phases", f"{words} (mean of tiles)"),
+        *(_estimate_rows(profile) if has_scopes(profile) else []),
     ]
+
+
+def _estimate_rows(profile: xr.Dataset) -> list[Row]:
+    totals = layers(profile, depth=0, by="scope")
+    share = totals.estimated_share.item()
+    return [("estimated", f"{share:.0%} of the time (the rest is counted from instructions)")]
 
 
 def _sample_rows(profile: xr.Dataset) -> list[Row]:
@@ -169,7 +181,7 @@ def _link_rows(profile: xr.Dataset) -> list[Row]:
     load = profile.link_bytes.sum("step") / profile.link_width
     link = load[load.values.argmax()]
     words.append(f"busiest from IPU {int(link.link_source)} to {int(link.link_destination)}")
-    words.append(f"link bound {_duration(float(profile.link_bound_seconds))}")
+    words.append(f"link bound {duration(float(profile.link_bound_seconds))}")
     return [("links", ", ".join(words))]
 
 
@@ -178,7 +190,7 @@ def _stream_rows(profile: xr.Dataset) -> list[Row]:
     if not profile.host_cycles.any():
         return []
     streaming = stream_cycles_by_chip(profile).sum(axis=0).max()
-    words = [f"{_duration(streaming / profile.attrs['clock'])} from the host"]
+    words = [f"{duration(streaming / profile.attrs['clock'])} from the host"]
     if (cycles := profile.total_cycles.item()) > 0:  # and so not if they are unknown
         words.append(f"{streaming / cycles:.1%} of the time")
     return [("streams", ", ".join(words))]
@@ -199,8 +211,17 @@ def _exception_rows(profile: xr.Dataset) -> list[Row]:
         if tiles := np.count_nonzero(raised.max_over_steps()):
             step, tile = raised.argmax()
             first = f"first on tile {tile} in step '{profile.step_name[step].item()}'"
+            if scope := profile.scope[step].item():
+                first += f" of '{scope}'"
             rows.append((label, f"on {tiles:,} tiles, {first}"))
     return rows
+
+
+def _planner_rows(choices: dict[str, dict[str, Any]], has_tables: bool) -> list[Row]:
+    lines, place = _planner_lines(choices), "the attribute 'choices'"
+    if has_tables and len(lines) > MOST_PLANNER_LINES_BESIDE_TABLES:
+        return [("planner", f"{len(choices):,} choices of {len(lines):,} kinds, in {place}")]
+    return _first_few("planner", lines, place)
 
 
 def _planner_lines(choices: dict[str, dict[str, Any]]) -> list[str]:
@@ -248,12 +269,3 @@ def longest_steps(profile: xr.Dataset) -> tuple[str, list[tuple[str, str, str]]]
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}s" if count > 1 else f"{count} {noun}"
-
-
-def time_unit(seconds: float) -> tuple[float, str]:
-    return (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-
-
-def _duration(seconds: float) -> str:
-    scale, unit = time_unit(seconds)
-    return f"{seconds * scale:,.2f} {unit}"

@@ -89,3 +89,12 @@ def stream_cycles_by_chip(profile: xr.Dataset) -> np.ndarray:
 def neighbours(chips: ArrayLike) -> list[np.ndarray]:
     """Ascending numbers of chips, cut into runs of consecutive ones."""
     return np.split(np.asarray(chips), np.flatnonzero(np.diff(chips) > 1) + 1)
+
+
+def time_unit(seconds: float) -> tuple[float, str]:
+    return (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+
+
+def duration(seconds: float) -> str:
+    scale, unit = time_unit(seconds)
+    return f"{seconds * scale:,.2f} {unit}"

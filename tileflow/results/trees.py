@@ -56,14 +56,13 @@ def joined_outputs(outputs: Mapping[str, Labelled]) -> xr.Dataset:
 
 
 def run_tree(
-    schedule: Schedule, profile: xr.Dataset, outputs: xr.Dataset, dask_tasks: int, **records: Any
+    schedule: Schedule, groups: Mapping[str, xr.Dataset], dask_tasks: int, **records: Any
 ) -> xr.DataTree:
     """Each of `records` becomes a JSON attribute, since netCDF has no nested ones."""
     records["target"] = dataclasses.asdict(schedule.target)
     attrs = stamp() | {"dask_tasks": dask_tasks}
     attrs |= {name: json.dumps(record, default=str) for name, record in records.items()}
-    groups = {"/": xr.Dataset(attrs=attrs), "outputs": outputs, "profile": profile}
-    return widen_for_netcdf(xr.DataTree.from_dict(groups))
+    return widen_for_netcdf(xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups}))
 
 
 def lacking(run: xr.DataTree) -> list[str]:

@@ -5,6 +5,7 @@ reach their tiles without passing through this process, and so do lazy outputs o
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -39,7 +40,7 @@ def load_tasks(builder: TaskBuilder) -> list[Task]:
     for each in schedule.inputs:
         if is_lazy(each.values):
             continue
-        key = MemoryKey.of(each.allocation)
+        key = builder.memory_key(each.allocation)
         flat_inputs[key] = np.asarray(each.values, each.allocation.dtype).ravel()
         for task, packing in grouping.packings(each.on_machine(schedule.target)):
             packings[task][key] = packing
@@ -65,7 +66,7 @@ def fill_tasks(builder: TaskBuilder) -> Tasks:
         else:
             continue
         for task, maker in by_task.items():
-            makers[task][MemoryKey.of(each.allocation)] = maker
+            makers[task][builder.memory_key(each.allocation)] = maker
 
     for task, parts in makers.items():
         key = builder.key("fill", 0, task)
@@ -97,27 +98,35 @@ def _cutting_tasks(builder: TaskBuilder, chunked: Input) -> tuple[Tasks, dict[in
 def read_outputs(builder: TaskBuilder, *memories: TaskMemory) -> dict[str, np.ndarray]:
     """The outputs, from the final memories."""
     outputs = builder.schedule.outputs
-    return {name: _read_output(builder, output, memories) for name, output in outputs.items()}
+    arrays = {}
+    for name, output in outputs.items():
+        reader = OutputReader(builder, output)
+        arrays[name] = reader.joined([memories[task].parts[reader.key] for task in reader.tables])
+    return arrays
 
 
-def _read_output(
-    builder: TaskBuilder, output: Output, memories: tuple[TaskMemory, ...]
-) -> np.ndarray:
-    tensor, key = output.tensor, MemoryKey.of(output.allocation)
-    buffer = output.allocation.on_machine(builder.schedule.target)
-    one_chunk = [(size,) for size in tensor.shape]
-    in_output, in_parts = find_pieces(builder.grouping, buffer, tensor, one_chunk)
-    table = strided_copy.copy_table(in_parts.boxes, in_output.boxes)
+class OutputReader:
+    """Puts a tensor together from the tasks' parts of it."""
 
-    flat = np.empty(tensor.size, tensor.dtype)
-    with ThreadPoolExecutor(CPU_COUNT) as pool:  # no two tasks hold the same element
-        copies = [
-            pool.submit(strided_copy.copy, memories[task].parts[key], flat, table[rows])
-            for task, rows in spans_of(in_parts.array)
-        ]
-    for finished in copies:
-        finished.result()  # which raises its error, if it had one
-    return flat.reshape(tensor.shape)
+    def __init__(self, builder: TaskBuilder, output: Output) -> None:
+        self._tensor, self.key = output.tensor, builder.memory_key(output.allocation)
+        buffer = output.allocation.on_machine(builder.schedule.target)
+        one_chunk = [(size,) for size in self._tensor.shape]
+        in_output, in_parts = find_pieces(builder.grouping, buffer, self._tensor, one_chunk)
+        table = strided_copy.copy_table(in_parts.boxes, in_output.boxes)
+        self.tables = {task: table[rows] for task, rows in spans_of(in_parts.array)}
+
+    def joined(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """`parts` has that of each task in `tables`."""
+        flat = np.empty(self._tensor.size, self._tensor.dtype)
+        with ThreadPoolExecutor(CPU_COUNT) as pool:  # no two tasks hold the same element
+            copies = [
+                pool.submit(strided_copy.copy, part, flat, table)
+                for part, table in zip(parts, self.tables.values(), strict=True)
+            ]
+        for finished in copies:
+            finished.result()  # which raises its error, if it had one
+        return flat.reshape(self._tensor.shape)
 
 
 def lazy_outputs(builder: TaskBuilder) -> dict[str, Any]:
@@ -131,7 +140,7 @@ def lazy_outputs(builder: TaskBuilder) -> dict[str, Any]:
 def _lazy_output(builder: TaskBuilder, output: Output, label: str) -> Any:
     import dask.array as da  # slow, and few runs need it
 
-    tensor, key = output.tensor, MemoryKey.of(output.allocation)
+    tensor, key = output.tensor, builder.memory_key(output.allocation)
     if not tensor.size:
         return np.empty(tensor.shape, tensor.dtype)
     buffer = output.allocation.on_machine(builder.schedule.target)

@@ -21,9 +21,10 @@ from tileflow.plan.supersteps import Measured
 from tileflow.plan.totals import Findings
 from tileflow.progress import Progress
 from tileflow.runtime import host_io, tiles
+from tileflow.runtime.probing import Observer, Prober
 from tileflow.runtime.schedulers import Local, Runner, task_width
 from tileflow.runtime.task_data import Observations, TaskMemory
-from tileflow.runtime.tasks import TaskBuilder, Tasks, keys_of
+from tileflow.runtime.tasks import TaskBuilder, Tasks, Window, keys_of
 
 # A cluster's run is saved after so much work. That bounds what a lost Dask worker costs, and the
 # history of tasks that Dask's scheduler keeps.
@@ -40,11 +41,12 @@ class RunOutcome(NamedTuple):
 
 
 def execute(
-    schedule: Schedule, runner: Runner, tiles_per_task: int, lazy: bool, progress: Progress
+    schedule: Schedule, runner: Runner, tiles_per_task: int, lazy: bool, progress: Progress, observer: Observer | None = None,
 ) -> RunOutcome:
     """Run a schedule. If a cluster loses data, the run goes on from its latest checkpoint."""
     runner.require(_users_code(schedule))
-    run = _Run(TaskBuilder(schedule, tiles_per_task), runner, progress)
+    builder = TaskBuilder(schedule, tiles_per_task, probes=observer.probes if observer else ())
+    run = _Run(builder, runner, progress, observer and Prober(builder, observer))
     try:
         return runner.persevere(partial(run.finish, lazy), lambda: run.checkpoint.steps)
     finally:
@@ -121,8 +123,9 @@ def _read_memory(path: Path) -> TaskMemory:
 class _Run:
     """Gives a builder's tasks to a runner, a window at a time."""
 
-    def __init__(self, builder: TaskBuilder, runner: Runner, progress: Progress) -> None:
+    def __init__(self, builder: TaskBuilder, runner: Runner, progress: Progress, prober: Prober | None = None) -> None:
         self._builder, self._runner, self._progress = builder, runner, progress
+        self._prober = prober
         self._most_steps = int(builder.schedule.counts.sum())  # conditional loops may end early
         self._expected_steps = max(int(builder.schedule.expected_counts.sum()), 1)
         self.checkpoint = _Checkpoint()
@@ -152,7 +155,7 @@ class _Run:
         """Run from the latest checkpoint to the end, or `until` an iteration of a step."""
         self._restore()
         for window in self._builder.windows(self.steps_done, until):
-            self._run(window.tasks, window.steps)
+            self._run(window)
             if window.question:
                 self._answer(window.question)
             if self._is_checkpoint_due():
@@ -160,18 +163,23 @@ class _Run:
                 self._restore()  # under new keys, so that Dask's scheduler forgets the history
         self._progress(1.0)
 
-    def _run(self, tasks: Tasks, steps: int) -> None:
-        """Run the tasks of so many supersteps, and keep the handles of the memories they make."""
+    def _run(self, window: Window) -> None:
+        """Run a window's tasks, and keep the handles of the memories that they make."""
 
         def report(fraction: float) -> None:
-            self._progress(min((self.steps_done + fraction * steps) / self._expected_steps, 1))
+            steps = self.steps_done + fraction * window.steps
+            self._progress(min(steps / self._expected_steps, 1))
 
-        keys = keys_of(self._builder.memories, tasks)
-        handles = self._runner.run(tasks, list(keys.values()), report)
-        for task, handle in zip(keys, handles, strict=True):
+        keys = keys_of(self._builder.memories, window.tasks)
+        probing = self._prober.tasks(window.passings) if self._prober else {}
+        handles = self._runner.run(window.tasks | probing, [*keys.values(), *probing], report)
+        for task, handle in zip(keys, handles[: len(keys)], strict=True):
             self._builder.memories[task] = handle
-        self.steps_done += steps
-        self._tasks_done += len(tasks)
+        if self._prober:
+            parts = self._runner.gather(handles[len(keys) :])
+            self._prober.report(window.passings, dict(zip(probing, parts, strict=True)))
+        self.steps_done += window.steps
+        self._tasks_done += len(window.tasks)
 
     def _fetch(self, tasks: Sequence[Task]) -> list[Any]:
         """The values of a few small tasks, which are not counted as part of the run."""
@@ -220,7 +228,7 @@ class _Run:
         else:
             builder.memories = self._runner.place(host_io.load_tasks(builder))
             self._tasks_done += len(builder.memories)
-            self._run(host_io.fill_tasks(builder), steps=0)
+            self._run(Window(host_io.fill_tasks(builder)))
         self._restored_at = time.monotonic()
 
 

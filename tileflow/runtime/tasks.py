@@ -4,6 +4,7 @@ A key is (name, superstep, first tile). A task depends on its own tiles' previou
 send tasks, on the tiles that send to it. Tiles with nothing to do in a superstep get no task.
 """
 
+import itertools
 import re
 import uuid
 from collections import Counter
@@ -19,8 +20,8 @@ from tileflow.graph.layouts import Site
 from tileflow.graph.mappings import batch_of
 from tileflow.plan.doubts import Unwritten
 from tileflow.plan.expansion import on_machine
-from tileflow.plan.loops import Condition, Question
-from tileflow.plan.schedules import Schedule, Step
+from tileflow.plan.loops import Condition, Loop, Question
+from tileflow.plan.schedules import Allocation, Probe, Schedule, Step
 from tileflow.plan.supersteps import Superstep
 from tileflow.runtime import host_calls, tiles
 from tileflow.runtime.grouping import Grouping
@@ -37,6 +38,15 @@ WINDOW_STEPS = 32
 HOST = -1  # stands for the host, among the numbers of the groups of tiles
 
 
+@dataclass(frozen=True)
+class Passing:
+    """One time that the run passes a probe."""
+
+    number: int  # among all the run's passings
+    probe: int
+    memories: list[Any]  # of each group of tiles, at that moment
+
+
 @dataclass
 class Window:
     """The part of a run that Dask sees at once: the tasks of some consecutive supersteps."""
@@ -44,6 +54,7 @@ class Window:
     tasks: Tasks = field(default_factory=dict)
     steps: int = 0
     question: Question | None = None  # of a conditional loop, to be answered before the run goes on
+    passings: list[Passing] = field(default_factory=list)
 
     @property
     def is_complete(self) -> bool:
@@ -58,8 +69,16 @@ class TaskBuilder:
     the task that makes it. Between windows, the runner replaces those with its own handles.
     """
 
-    def __init__(self, schedule: Schedule, tiles_per_task: int, alone: int | None = None) -> None:
-        self.schedule = schedule
+    def __init__(
+        self,
+        schedule: Schedule,
+        tiles_per_task: int,
+        alone: int | None = None,
+        probes: Sequence[Probe] = (),
+    ) -> None:
+        self.schedule, self.probes = schedule, probes
+        # By allocation: the last step that it must outlast for a probe. Later probes come last.
+        self._probed = {x.output.allocation: x.last_step for x in probes if x.output}
         self.grouping = Grouping(schedule.target.total_tiles, tiles_per_task, alone)
         self.first_tile: list[int] = self.grouping.edges[:-1].tolist()  # of each task
         self.answers: list[bool] = []  # to the conditional loops' questions so far
@@ -77,6 +96,12 @@ class TaskBuilder:
     def key(self, words: str, number: int, task: int) -> Key:
         return self.name(words), number, self.first_tile[task]
 
+    def memory_key(self, allocation: Allocation) -> MemoryKey:
+        key = MemoryKey.of(allocation)
+        if allocation not in self._probed:
+            return key
+        return key._replace(stop_step=max(key.stop_step, self._probed[allocation] + 1))
+
     def windows(self, skip: int = 0, until: tuple[int, int] | None = None) -> Iterator[Window]:
         """The tasks of all but the first `skip` supersteps of the run, a window at a time.
 
@@ -87,7 +112,16 @@ class TaskBuilder:
         iterations: Counter[int] = Counter()  # by step
         window, number = Window(), 0
         unwritten = Unwritten(self.schedule.doubts)
-        for event in self.schedule.order.course(self.answers, unwritten.enter_loop):
+        probe_after = {_identity(probe.after): k for k, probe in enumerate(self.probes)}
+        passings = itertools.count()
+
+        def note_probe(item: int | Loop) -> None:
+            if (probe := probe_after.get(_identity(item))) is not None:
+                passing = Passing(next(passings), probe, list(self.memories))
+                window.passings += [passing] if number >= skip else []
+
+        on_done = note_probe if self.probes else None
+        for event in self.schedule.order.course(self.answers, unwritten.enter_loop, on_done):
             if isinstance(event, Question):
                 window.question = event
             elif (event, iterations[event]) == until:
@@ -104,14 +138,14 @@ class TaskBuilder:
                 window = Window()
         if until is None:
             unwritten.run_step(len(self.schedule.steps))
-        if window.steps:
+        if window.steps or window.passings:
             yield window
 
     def superstep(self, index: int, number: int, iteration: int) -> Tasks:
         """The tasks of one iteration of the step `index`, which is the run's superstep `number`."""
         step = self.schedule.steps[index]
         split = self._splits.use(step)
-        memory_keys = {key: MemoryKey.of(step.allocations[key]) for key in split.buffer_keys}
+        memory_keys = {key: self.memory_key(step.allocations[key]) for key in split.buffer_keys}
         turn = StepTurn(index, step.name, iteration, memory_keys)
 
         sends = self._send_tasks(split, turn, number)
@@ -180,7 +214,7 @@ class TaskBuilder:
         task = self.grouping.task_of[condition.tile]
         part_start = self.grouping.bounds(allocation.on_machine(self.schedule.target))[task]
         key, address = self.key("flag", len(self.answers), task), condition.address - part_start
-        return Task(key, tiles.is_set, MemoryKey.of(allocation), address, self.memories[task])
+        return Task(key, tiles.is_set, self.memory_key(allocation), address, self.memories[task])
 
 
 class _SplitCache:
@@ -203,6 +237,10 @@ class _SplitCache:
             self._splits[key] = SplitSuperstep(expanded, self._grouping)
         self._uses_left[key] -= 1
         return self._splits[key] if self._uses_left[key] > 0 else self._splits.pop(key)
+
+
+def _identity(item: int | Loop) -> object:
+    return item if isinstance(item, int) else ("loop", id(item))
 
 
 @lru_cache

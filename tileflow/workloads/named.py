@@ -32,12 +32,18 @@ def run(
     tiles_per_task: int | str = "auto",
     lazy: bool = False,
     progress: Progress | bool = True,
+    errors: bool = False,
     **parameters: Any,
 ) -> xr.DataTree:
     """Build, plan and run a workload: see `build` and `Plan.run`."""
     plan = build(workload, inputs, **parameters).plan()
     return plan.run(
-        scheduler, values=values, tiles_per_task=tiles_per_task, lazy=lazy, progress=progress
+        scheduler,
+        values=values,
+        tiles_per_task=tiles_per_task,
+        lazy=lazy,
+        progress=progress,
+        errors=errors,
     )
 
 

@@ -15,7 +15,7 @@ from tileflow.errors import TileflowError, unknown
 from tileflow.results import points
 from tileflow.results.plots import canvas
 from tileflow.results.plots.canvas import GREY, PALETTE, PHASE_COLOURS, Result
-from tileflow.results.summaries import time_unit
+from tileflow.results.timing import time_unit
 from tileflow.targets import unit_of
 
 MOST_NAMED = 16  # lines

@@ -7,8 +7,7 @@ from matplotlib.colors import to_rgba_array
 from tileflow.results.plots import canvas
 from tileflow.results.plots.canvas import MOST_BINS, PHASE_COLOURS, Result
 from tileflow.results.profiles import profile_of, step_names
-from tileflow.results.summaries import time_unit
-from tileflow.results.timing import SEGMENTS, ChipTimes, chip_times, neighbours
+from tileflow.results.timing import SEGMENTS, ChipTimes, chip_times, neighbours, time_unit
 
 PIXELS = 1000  # across a timeline
 MOST_LANE_STEPS = 2**21  # lanes times steps, which bounds the time and memory of drawing

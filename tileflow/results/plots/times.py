@@ -14,8 +14,7 @@ from tileflow.results import points
 from tileflow.results.plots import canvas, curves
 from tileflow.results.plots.canvas import GREY, PALETTE, PHASE_COLOURS, Result
 from tileflow.results.profiles import folded, profile_of, step_names, unnumbered
-from tileflow.results.summaries import time_unit
-from tileflow.results.timing import chip_times
+from tileflow.results.timing import chip_times, time_unit
 
 MOST_STEPS = 60  # to have a bar each
 
