@@ -49,7 +49,8 @@ def scalar_column(vertices: Vertices, name: str, dtype: DTypeLike) -> np.ndarray
     field = vertices[name]
     if not isinstance(field, Field):
         return np.array(field, dtype)
-    return rounded_column(vertices, field.data[field.offset], dtype)
+    values = field.data[field.offset]
+    return values if values.dtype == dtype else rounded_column(vertices, values, dtype)
 
 
 def rounded_column(vertices: Vertices, values: np.ndarray, dtype: DTypeLike) -> np.ndarray:

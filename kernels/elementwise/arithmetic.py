@@ -1,33 +1,46 @@
 """The codelets that apply a function to each element, and the one that fills.
 
-A tile runs one vertex. Its workers take four elements at a time in turn, and draw once for them if
-the result is a rounded half. That order of draws is tileflow's own.
+A tile runs one vertex. The host computes a batch of them in the quickest of three ways that
+applies: one pass for a sum, a difference or a product, a table for a function of one half, or else
+the function's formula, with its steps rounded by compiled loops.
 """
 
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
-from tileflow import Codelet, Vertices, numerics
+from tileflow import Codelet, Field, Vertices
+from tileflow.columns import starts
+from tileflow.kernels.elementwise import loops
 from tileflow.kernels.elementwise.costs import VertexCost, fill_cost
-from tileflow.kernels.elementwise.functions import FUNCTIONS, Outcome
+from tileflow.kernels.elementwise.functions import FUNCTIONS
 from tileflow.kernels.elementwise.operands import (
-    LANES,
     Form,
     Operands,
     Source,
+    raw,
     source_of,
     values_of_vertices,
 )
+from tileflow.kernels.elementwise.rounding import PlainRounding, SimdRounding, TableRounding
 from tileflow.kernels.scalars import scalar_column
-from tileflow.kernels.vectors import by_worker, joined, joined_for_writing
-from tileflow.numerics import WORKERS, inline, jit, simd
+from tileflow.kernels.vectors import joined, joined_for_writing
+from tileflow.numerics import WORKERS
+
+HALF = np.dtype(np.float16)
+HALVES = 2**16  # how many there are
+BLOCK = 2**16  # a formula takes about so many elements at once, which stay in the host's cache
+LEAST_FOR_TABLE = 2**12  # elements in a batch. Fewer do not repay the making of a table.
+
+# What `loops.combine` does for a function, with the operands in order and the other way round.
+_COMBINATIONS = {
+    "add": (loops.ADD, loops.ADD),
+    "subtract": (loops.SUBTRACT, loops.SUBTRACT_FROM),
+    "multiply": (loops.MULTIPLY, loops.MULTIPLY),
+}
 
 
 def codelet(function: str, operands: Operands, copied: tuple[str, ...] = ()) -> Codelet:
@@ -37,13 +50,30 @@ def codelet(function: str, operands: Operands, copied: tuple[str, ...] = ()) -> 
     return Codelet(
         "Elementwise",
         arithmetic.compute,
-        VertexCost(FUNCTIONS[function].slots, operands).cost,
+        VertexCost(FUNCTIONS[function].slots.of(operands.dtype), operands).cost,
         writes=() if is_in_place else ("out",),
         updates=("out",) if is_in_place else (),
         gathers=copied,
         aligned=("out", *(name for name, form in operands.items() if form is Form.FULL)),
         reference=arithmetic.compute_numpy,
     )
+
+
+class _Batch(NamedTuple):
+    """Some vertices, as the compiled loops take them."""
+
+    vertices: Vertices
+    sources: list[Source]
+    out: np.ndarray
+    out_start: np.ndarray  # [vertices]
+    sizes: np.ndarray  # [vertices]
+    first_worker: np.ndarray  # [vertices]
+
+    @property
+    def is_stochastic(self) -> bool:
+        """Whether arithmetic draws. All of a program's workers round alike."""
+        worker = self.vertices.workers[self.first_worker[0]]
+        return bool(self.out.dtype == HALF and worker["stochastic"])
 
 
 @dataclass(frozen=True)
@@ -56,103 +86,96 @@ class _Arithmetic:
         with joined_for_writing(vertices, ["out"]) as prepared:
             data, begin = joined(prepared["out"])
             for k, size in enumerate(prepared["out"].sizes()):
-                workers = vertices.workers[vertices.worker[k] :][:WORKERS]
-                self._one_vertex([each[k] for each in values], data[begin[k] :][:size], workers)
-
-    def _one_vertex(self, values: list[np.ndarray], out: np.ndarray, workers: np.ndarray) -> None:
-        function = FUNCTIONS[self.function]
-        read = numerics.to_float if function.keeps_infinities else numerics.operand
-        with np.errstate(all="ignore"):
-            result = numerics.to_float(function.on_arrays(*map(read, values)))
-        if function.outcome is Outcome.ROUNDED and out.dtype == np.float16:
-            for worker, its_elements in zip(workers, by_worker(out), strict=True):
-                out[its_elements] = numerics.to_half(result[its_elements], worker)
-        else:
-            out[:] = result
+                rounded = PlainRounding(
+                    data.dtype, vertices.workers[vertices.worker[k] :][:WORKERS]
+                )
+                results = FUNCTIONS[self.function].apply(rounded, *(each[k] for each in values))
+                data[begin[k] :][:size] = results
 
     def compute(self, vertices: Vertices) -> None:
         with joined_for_writing(vertices, ["out"]) as prepared:
-            dtype, out = self.operands.dtype, prepared["out"]
-            sources = [source_of(prepared, *each, dtype) for each in self.operands.items()]
-            data, begin = joined(out.raw)
-            _compiled_loop(self.function)(
-                sources[0],
-                sources[-1],  # a function of one operand ignores this
-                Source(data, np.array(begin), 1),
-                out.sizes(),
-                vertices.worker,
-                vertices.workers,
-            )
+            out, dtype = prepared["out"], self.operands.dtype
+            sizes, out_start = out.sizes(), np.array(out.offset[out.first[:-1]], np.int64)
+            sources = [source_of(prepared, *each, dtype, sizes) for each in self.operands.items()]
+            first_worker = np.array(vertices.worker, np.int64)
+            batch = _Batch(vertices, sources, out.data, out_start, sizes, first_worker)
+            if not (self._try_one_pass(batch) or self._try_table(batch)):
+                self._follow_formula(batch)
+
+    def _try_one_pass(self, batch: _Batch) -> bool:
+        is_full = [form in (Form.FULL, Form.UPDATED) for form in self.operands.forms]
+        if self.function not in _COMBINATIONS or not any(is_full):
+            return False
+        if batch.out.dtype.kind != "f" or batch.is_stochastic:
+            return False
+        full = is_full.index(True)
+        loops.combine(
+            _COMBINATIONS[self.function][full],
+            batch.sources[full].raw,
+            batch.sources[1 - full].raw,
+            raw(batch.out),
+            batch.out_start,
+            batch.first_worker,
+            batch.vertices.workers,
+        )
+        return True
+
+    def _try_table(self, batch: _Batch) -> bool:
+        """It gives up if an element would raise a flag. The operand is then still as it was."""
+        (_, form), *others = self.operands.items()
+        if not (form is Form.FULL and self.operands.dtype == batch.out.dtype == HALF):
+            return False
+        has_tensors = any(isinstance(batch.vertices[name], Field) for name, _ in others)
+        if has_tensors or batch.sizes.sum() < LEAST_FOR_TABLE:
+            return False
+        x, *numbers = (source.raw for source in batch.sources)
+        table = _table(self.function, tuple(int(number.data[0]) for number in numbers))
+        if table.draws and batch.is_stochastic:
+            return False
+        return bool(loops.look_up(table.results, x, raw(batch.out), batch.out_start))
+
+    def _follow_formula(self, batch: _Batch) -> None:
+        for part in _blocks(batch.sizes):
+            bounds = starts(batch.sizes[part])
+            values = [_gathered(source.of_vertices(part), bounds[-1]) for source in batch.sources]
+            workers = batch.first_worker[part], batch.vertices.workers
+            rounded = SimdRounding(batch.out.dtype, bounds, *workers)
+            results = FUNCTIONS[self.function].apply(rounded, *values)
+            loops.scatter(_bits(results), bounds, _bits(batch.out), batch.out_start[part])
 
 
-@cache
-def _compiled_loop(name: str) -> Callable[..., None]:
-    """Each function has a loop of its own, which is compiled when it is first needed."""
-    function = FUNCTIONS[name]
-    keeps_infinities = function.keeps_infinities
-    is_rounded, is_truth = function.outcome is Outcome.ROUNDED, function.outcome is Outcome.TRUTH
-
-    def loop(
-        x: Source,
-        y: Source,
-        out: Source,
-        sizes: np.ndarray,
-        first_worker: np.ndarray,
-        workers: np.ndarray,
-    ) -> None:
-        for vertex in range(len(sizes)):
-            x_begin, y_begin, out_begin = x.begin[vertex], y.begin[vertex], out.begin[vertex]
-            for k in range(0, sizes[vertex], LANES):
-                count = min(sizes[vertex] - k, LANES)
-                a = _read(x.data, x_begin + k * x.stride, count, keeps_infinities)
-                b = _read(y.data, y_begin + k * y.stride, count, keeps_infinities)
-                result = _first_lanes(simd.to_float(_on_lanes(name, a, b)), count)
-                if is_truth:
-                    _store_truths(out.data, out_begin + k, result, count)
-                else:
-                    if is_rounded and out.data.itemsize == 2:
-                        worker = workers[first_worker[vertex] + k // LANES % WORKERS]
-                        result = simd.to_half(result, worker)
-                    simd.store_some(out.data, out_begin + k, result, count)
-
-    loop.__qualname__ = f"{name}_loop"  # which names its cache on disk
-    return jit(loop, Path(__file__).parent)
+def _blocks(sizes: np.ndarray) -> list[slice]:
+    """Runs of whole vertices that have about `BLOCK` elements each."""
+    block = starts(sizes)[:-1] // BLOCK
+    cuts = [0, *(np.flatnonzero(np.diff(block)) + 1).tolist(), len(sizes)]
+    return [slice(*ends) for ends in pairwise(cuts)]
 
 
-def _on_lanes(name: str, x: Any, y: Any) -> Any:
-    """Apply the function of this name. Numba could not cache a loop that held the function."""
-    raise TypeError("_on_lanes works only in compiled code")
+def _gathered(source: Source, size: int) -> np.ndarray:
+    values = np.empty(size, source.data.dtype)
+    loops.gather(source._replace(data=_bits(source.data)), _bits(values))
+    return values
 
 
-@overload(_on_lanes, prefer_literal=True, jit_options={"forceinline": True, "_nrt": False})
-def _look_up(name, x, y):  # type: ignore[no-untyped-def]  # Numba compares signatures
-    on_lanes = FUNCTIONS[name.literal_value].on_lanes
-    compiled = inline(on_lanes)
-    if len(inspect.signature(on_lanes).parameters) == 1:
-        return lambda name, x, y: compiled(x)
-    return lambda name, x, y: compiled(x, y)
+def _bits(array: np.ndarray) -> np.ndarray:
+    """An array as unsigned integers, so that a loop that copies is compiled once for each size."""
+    return array.view(f"u{array.itemsize}")
 
 
-@inline
-def _read(data: np.ndarray, index: int, count: int, keeps_infinities: bool) -> Any:
-    lanes = simd.load_some(data, index, count)
-    if data.itemsize == 2 and not keeps_infinities:
-        return simd.infinity_is_nan(lanes)
-    return simd.to_float(lanes)
+class _Table(NamedTuple):
+    results: np.ndarray  # as bits, by the bits of the operand
+    draws: bool  # so that it holds only under nearest rounding
 
 
-@inline
-def _first_lanes(lanes: Any, count: int) -> Any:
-    """Clear the lanes past the end of the data, where 0 / 0 would raise a flag."""
-    for lane in range(count, LANES):
-        lanes = simd.with_lane(lanes, lane, simd.full(np.float32(0), 1))
-    return lanes
-
-
-@inline
-def _store_truths(out: np.ndarray, index: int, lanes: Any, count: int) -> None:
-    for lane in range(count):
-        out[index + lane] = simd.scalar(lanes, lane) != 0
+@lru_cache(maxsize=64)
+def _table(function: str, number_bits: tuple[int, ...]) -> _Table:
+    """A function of every half, with its other operands fixed."""
+    numbers = [np.full(HALVES, bits, np.uint16) for bits in number_bits]
+    operands = (bits.view(HALF) for bits in (np.arange(HALVES, dtype=np.uint16), *numbers))
+    rounded = TableRounding(HALF, raises_flag=np.zeros(HALVES, bool))
+    results = raw(FUNCTIONS[function].apply(rounded, *operands))
+    results[rounded.raises_flag] = loops.NO_ENTRY
+    return _Table(results, rounded.draws)
 
 
 def _fill(vertices: Vertices) -> None:

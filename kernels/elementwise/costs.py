@@ -189,21 +189,94 @@ class EstimatedSlots(Slots):
         return Cost(slots[:, None], busy_workers=busy_workers, flops=self.flops * size)
 
 
-COMMUTATIVE: AssemblySlots = AssemblySlots(
-    TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE, is_commutative=True
+@dataclass(frozen=True)
+class ByKind:
+    """A function's slots for each kind of operand that it takes."""
+
+    floats: Slots | None = None
+    integers: Slots | None = None
+    truths: Slots | None = None
+
+    def of(self, dtype: np.dtype) -> Slots:
+        slots = {"f": self.floats, "b": self.truths}.get(dtype.kind, self.integers)
+        assert slots is not None  # the kernels check their operands' types
+        return slots
+
+    def type_names(self) -> list[str]:
+        kinds = {"float16": self.floats, "float32": self.floats}
+        kinds |= {"int32": self.integers, "bool": self.truths}
+        return [name for name, slots in kinds.items() if slots]
+
+
+# A loop in C++ starts about as the assembly for as many operands does.
+UNARY_START, BINARY_START = 24, 38
+
+
+def _floats(start: int, half: int, single: int) -> EstimatedSlots:
+    """A loop with so many slots for four elements of each float type."""
+    return EstimatedSlots(start, {HALF: half, FLOAT: single})
+
+
+def _whole(start: int, per_turn: int) -> EstimatedSlots:
+    """A loop over integers or truths."""
+    return EstimatedSlots(start, dict.fromkeys((1, 2, 4), per_turn), flops=0)
+
+
+_INTEGER_ARITHMETIC = _whole(BINARY_START, 28)
+COMMUTATIVE = ByKind(
+    AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE, is_commutative=True),
+    _INTEGER_ARITHMETIC,
 )
-SUBTRACT: AssemblySlots = AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE)
-RELU: AssemblySlots = AssemblySlots(RELU_LOOP)
-# These loops are from PopLibs' popopsCycleEstimators.hpp, and start about as binaryOps1D.S does.
-DIVIDE: EstimatedSlots = EstimatedSlots(start=38, per_turn={HALF: 21, FLOAT: 20})
-COMPARE: EstimatedSlots = EstimatedSlots(start=38, per_turn={HALF: 9, FLOAT: 14})
+SUBTRACT = ByKind(
+    AssemblySlots(TWO_TENSORS, TENSOR_AND_NUMBER, NUMBER_IN_PLACE), _INTEGER_ARITHMETIC
+)
+RELU = ByKind(AssemblySlots(RELU_LOOP))
+TANH = ByKind(_floats(UNARY_START, 2, 20))
+SIGMOID = ByKind(_floats(UNARY_START, 4, 20))
+GELU = ByKind(_floats(UNARY_START, 8, 42))
+SWISH = ByKind(_floats(UNARY_START, 5, 22))
+SIGN = ByKind(_floats(UNARY_START, 5, 10))
+
+# These loops are from the tables of PopLibs' popopsCycleEstimators.hpp.
+SIGN_BIT = ByKind(_floats(UNARY_START, 2, 4), _whole(UNARY_START, 8))
+SQUARE = ByKind(_floats(UNARY_START, 2, 4))
+EXP = ByKind(_floats(UNARY_START, 4, 12))
+LOG = ByKind(_floats(UNARY_START, 4, 24))
+RECIPROCAL = ByKind(_floats(UNARY_START, 15, 12))
+SQRT = ByKind(_floats(UNARY_START, 23, 20))
+RSQRT = ByKind(_floats(UNARY_START, 19, 16))
+ERF = ByKind(_floats(UNARY_START, 52, 164))
+GELU_ERF = ByKind(_floats(UNARY_START, 64, 88))
+SINE = ByKind(_floats(UNARY_START, 100, 9200))
+WHOLE = ByKind(_floats(UNARY_START, 2, 4))
+IS_NAN = ByKind(_floats(UNARY_START, 3, 6))
+DIVIDE = ByKind(_floats(BINARY_START, 21, 20), _whole(BINARY_START, 1108))
+QUOTIENT = ByKind(integers=DIVIDE.integers)
+POWER = ByKind(_floats(BINARY_START, 1300, 1248))
+EXTREME = ByKind(_floats(BINARY_START, 4, 6), _INTEGER_ARITHMETIC)
+EQUAL = ByKind(_floats(BINARY_START, 9, 14), _whole(BINARY_START, 22), _whole(BINARY_START, 6))
+NOT_EQUAL = ByKind(_floats(BINARY_START, 11, 20), _whole(BINARY_START, 22), _whole(BINARY_START, 5))
+STRICT_ORDER = ByKind(_floats(BINARY_START, 9, 14), _whole(BINARY_START, 22))
+WEAK_ORDER = ByKind(_floats(BINARY_START, 9, 14), _whole(BINARY_START, 26))
+LOGICAL = ByKind(truths=_whole(BINARY_START, 5))
+
+# PopLibs generates a loop for each of these. It has a slot for each instruction on a vector, and
+# one more to load and store it.
+CLIP = ByKind(_floats(BINARY_START, 2, 4), _whole(BINARY_START, 32))
+HARD_SIGMOID = ByKind(_floats(BINARY_START, 4, 8))
+HARD_SWISH = ByKind(_floats(BINARY_START, 5, 10))
+LEAKY_RELU = ByKind(_floats(BINARY_START, 6, 12))
+WHERE = ByKind(_floats(BINARY_START, 20, 20), _whole(BINARY_START, 20), _whole(BINARY_START, 20))
+
 # A cast has a slot for each vector that it loads or stores: one of halves, and two of float32.
-CAST: EstimatedSlots = EstimatedSlots(start=24, per_turn={HALF: 3, FLOAT: 3}, flops=0)
+_FLOAT_CAST = EstimatedSlots(UNARY_START, {HALF: 3, FLOAT: 3}, flops=0)
+CAST = ByKind(_FLOAT_CAST, _whole(UNARY_START, 12), _whole(UNARY_START, 12))
+CAST_TO_WHOLE = ByKind(*[_whole(UNARY_START, 16)] * 3)
 
 
 def cast_slots(size: Any) -> np.ndarray:
-    """The slots [..., 6] to cast so many elements, either way."""
-    return CAST.slots(size, FLOAT)
+    """The slots [..., 6] to cast so many elements between the float types, either way."""
+    return _FLOAT_CAST.slots(size, FLOAT)
 
 
 @dataclass(frozen=True)
@@ -220,7 +293,7 @@ class VertexCost:
         for name in broadcast:
             slots = slots + _broadcast_slots(vertices, name)[:, None, None]
         tensors = sum(isinstance(vertices[name], Field) for name, _ in self.operands.items())
-        pointers = tensors - 1 + len(broadcast)
+        pointers = max(tensors - 1, 0) + len(broadcast)
         return replace(cost, slots=slots, state_bytes=STATE_BYTES + POINTER_BYTES * pointers)
 
 
@@ -239,12 +312,14 @@ def _broadcast_slots(vertices: Vertices, name: str) -> np.ndarray:
 def fill_cost(vertices: Vertices) -> Cost:
     """On the chip, each worker that has a share runs a vertex of its own."""
     out = vertices["out"]
-    vectors, tail = np.divmod(out.sizes(), VECTOR_BYTES // out.data.itemsize)
-    slots = FILL[out.data.itemsize].slots(vectors, tail)
+    itemsize = max(out.data.itemsize, HALF)  # truths are priced as half as many halves
+    size = ceil_div(out.sizes() * out.data.itemsize, itemsize)
+    slots = FILL[itemsize].slots(*np.divmod(size, VECTOR_BYTES // itemsize))
     busy_workers = np.count_nonzero(slots, axis=1)
     return Cost(
         slots=slots[:, None],
         supervisor_cycles=np.maximum(busy_workers - 1, 0) * vertices.target.vertex_cycles,
         busy_workers=busy_workers,
-        counted=not isinstance(vertices["value"], Field),  # PopLibs' codelet takes only a number
+        # PopLibs' codelet takes only a number, and the runs were of floats.
+        counted=out.data.dtype.kind == "f" and not isinstance(vertices["value"], Field),
     )

@@ -1,4 +1,4 @@
-"""The elementwise functions. To add one, declare it here, and give it a kernel in operation.py."""
+"""The elementwise functions. To add one, declare it here, and give it a kernel in kernels.py."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,65 +7,171 @@ from typing import Any
 
 import numpy as np
 
-from tileflow.kernels.elementwise import costs
-from tileflow.kernels.elementwise.operands import LANES
-from tileflow.numerics import inline, simd
+from tileflow.kernels.elementwise import activations, costs
+from tileflow.kernels.elementwise.rounding import Rounding
+
+# It takes a `Rounding`, and then each operand as a flat array of float32.
+Formula = Callable[..., np.ndarray]
+INT32 = np.iinfo(np.int32)
 
 
-class Outcome(Enum):
-    """What becomes of a function's float32 value."""
+class Reading(Enum):
+    """How a function reads operands that are floats."""
 
-    ROUNDED = auto()  # a half is rounded by the worker's rules, with a draw for every four
-    EXACT = auto()  # the result's type can hold it as it is, so nothing is drawn or flagged
-    TRUTH = auto()  # it is 1 or 0, and is stored as a bool
+    ARITHMETIC = auto()  # an infinite half counts as NaN, and a denormal float32 as zero
+    KEEPING_INFINITIES = auto()  # as in comparisons, and where halves are widened first
+    UNTOUCHED = auto()  # it only moves their bits
 
 
 @dataclass(frozen=True)
 class Function:
-    """A function of one or two operands."""
+    """A function of one to three operands."""
 
     name: str
-    on_arrays: Callable[..., Any]  # on float64 it is the meaning, and on float32 the specification
-    on_lanes: Callable[..., Any]  # the same on four lanes of float32, for Numba to compile
-    slots: costs.Slots
-    outcome: Outcome = Outcome.ROUNDED
-    keeps_infinities: bool = False  # or else an infinite half counts as NaN, as in arithmetic
+    meaning: Callable[..., Any]  # on float64. It also computes whatever needs no rounding.
+    slots: costs.ByKind  # for each kind of operand that it takes
+    formula: Formula | None = None  # how the tile computes a float, if it rounds
+    reading: Reading = Reading.KEEPING_INFINITIES
+    gives_truth: bool = False  # so that its result is bool
+
+    def apply(self, rounded: Rounding, *stored: np.ndarray) -> np.ndarray:
+        """The results in `rounded.dtype`, from operands in the types in which they are stored."""
+        with np.errstate(all="ignore"):
+            values = [self._read(rounded, each) for each in stored]
+            if rounded.dtype.kind != "f" or self.reading is Reading.UNTOUCHED:
+                return np.asarray(self.meaning(*values), rounded.dtype)
+            results = self.formula(rounded, *values) if self.formula else self.meaning(*values)
+            return rounded.stored(results)
+
+    def _read(self, rounded: Rounding, stored: np.ndarray) -> np.ndarray:
+        if stored.dtype.kind != "f" or self.reading is Reading.UNTOUCHED:
+            return stored
+        is_arithmetic = self.reading is Reading.ARITHMETIC
+        return rounded.operand(stored) if is_arithmetic else rounded.to_float(stored)
 
 
-def _divide_lanes(x: Any, y: Any) -> Any:
-    """The tile divides only float32, one at a time. Halves are widened, and rounded afterwards."""
-    for lane in range(LANES):
-        quotient = simd.scalar(x, lane) / simd.scalar(y, lane)
-        x = simd.with_lane(x, lane, simd.full(quotient, 1))
-    return x
+def _arithmetic(name: str, meaning: Callable[..., Any], slots: costs.ByKind) -> Function:
+    """A function that rounds once."""
+    return Function(name, meaning, slots, _rounded_once(meaning), Reading.ARITHMETIC)
 
 
-@inline
-def _truth(holds: Any) -> Any:
-    return simd.where(holds, simd.full(np.float32(1), LANES), 0.0)
+def _widened(name: str, meaning: Callable[..., Any], slots: costs.ByKind) -> Function:
+    """The same, where the tile has no instruction for halves, and so computes them in float32."""
+    return Function(name, meaning, slots, _rounded_once(meaning))
+
+
+def _rounded_once(meaning: Callable[..., Any]) -> Formula:
+    return lambda rounded, *values: rounded(meaning(*values))
+
+
+def _through_float64(name: str, meaning: Callable[..., Any], slots: costs.ByKind) -> Function:
+    """A function of the tile's library. Its stand-in is the float32 nearest to the exact value."""
+
+    def formula(rounded: Rounding, *values: np.ndarray) -> np.ndarray:
+        return rounded(rounded.to_float(meaning(*(each.astype(np.float64) for each in values))))
+
+    return Function(name, meaning, slots, formula)
+
+
+def _instruction(
+    name: str, meaning: Callable[..., Any], slots: costs.ByKind, mnemonic: str
+) -> Function:
+    """A function for which the tile has a transcendental instruction."""
+    return _steps(name, meaning, slots, lambda rounded, x: rounded.transcendental(mnemonic, x))
+
+
+def _steps(name: str, meaning: Callable[..., Any], slots: costs.ByKind, steps: Formula) -> Function:
+    return Function(name, meaning, slots, steps, Reading.ARITHMETIC)
+
+
+def _test(name: str, meaning: Callable[..., Any], slots: costs.ByKind) -> Function:
+    return Function(name, meaning, slots, gives_truth=True)
+
+
+def _maximum(x: Any, y: Any) -> Any:
+    """NumPy leaves open which of two zeros it takes. On the tile, +0 is the larger."""
+    return np.where((x == 0) & (y == 0), x + y, np.maximum(x, y))
+
+
+def _minimum(x: Any, y: Any) -> Any:
+    return np.where((x == 0) & (y == 0), -(-x - y), np.minimum(x, y))
+
+
+def _sign(x: Any) -> Any:
+    return np.subtract(x > 0, x < 0, dtype=x.dtype)
+
+
+def _truncated_quotient(x: Any, y: Any) -> Any:
+    """Float64 divides any two int32 closely enough to truncate. Division by zero gives 0."""
+    quotient = np.divide(x, np.where(y == 0, np.inf, y))
+    return quotient.astype(np.int64).astype(np.int32)
+
+
+def _truncated(x: Any) -> Any:
+    """As on the tile, NaN and whatever is out of range give the least integer."""
+    whole = np.trunc(np.asarray(x, np.float64))
+    return np.where((whole >= INT32.min) & (whole <= INT32.max), whole, INT32.min)
 
 
 _DECLARED = [
-    Function("add", np.add, lambda x, y: x + y, costs.COMMUTATIVE),
-    Function("subtract", np.subtract, lambda x, y: x - y, costs.SUBTRACT),
-    Function("multiply", np.multiply, lambda x, y: x * y, costs.COMMUTATIVE),
-    Function("divide", np.divide, _divide_lanes, costs.DIVIDE, keeps_infinities=True),
-    Function(
-        "greater",
-        np.greater,
-        lambda x, y: _truth(x > y),
-        costs.COMPARE,
-        Outcome.TRUTH,
-        keeps_infinities=True,
+    _arithmetic("add", np.add, costs.COMMUTATIVE),
+    _arithmetic("subtract", np.subtract, costs.SUBTRACT),
+    _arithmetic("multiply", np.multiply, costs.COMMUTATIVE),
+    _arithmetic("square", np.square, costs.SQUARE),
+    _widened("divide", np.divide, costs.DIVIDE),
+    _widened("reciprocal", lambda x: 1 / x, costs.RECIPROCAL),
+    _widened("sqrt", np.sqrt, costs.SQRT),
+    _through_float64("rsqrt", lambda x: 1 / np.sqrt(x), costs.RSQRT),
+    _through_float64("power", np.power, costs.POWER),
+    _through_float64("sin", np.sin, costs.SINE),
+    _through_float64("cos", np.cos, costs.SINE),
+    _instruction("exp", np.exp, costs.EXP, "exp"),
+    _instruction("log", np.log, costs.LOG, "ln"),
+    _instruction("tanh", np.tanh, costs.TANH, "tanh"),
+    _instruction("sigmoid", activations.exact_sigmoid, costs.SIGMOID, "sigm"),
+    Function("erf", activations.exact_erf, costs.ERF, activations.erf),
+    _steps("gelu", activations.exact_gelu, costs.GELU, activations.gelu),
+    _steps("gelu_erf", activations.exact_gelu_erf, costs.GELU_ERF, activations.gelu_erf),
+    _steps("swish", lambda x: x * activations.exact_sigmoid(x), costs.SWISH, activations.swish),
+    _steps(
+        "hard_sigmoid", activations.exact_hard_sigmoid, costs.HARD_SIGMOID, activations.hard_sigmoid
     ),
-    Function(
-        "relu",
-        lambda x: np.where(x <= 0, 0, x),
-        lambda x: simd.where(x > 0.0, x, simd.where(x < 1.0, 0.0, x)),  # NaN fails both tests
-        costs.RELU,
-        Outcome.EXACT,
-        keeps_infinities=True,
+    _steps(
+        "hard_swish",
+        lambda x: x * activations.exact_hard_sigmoid(x, 1 / 6, 0.5),
+        costs.HARD_SWISH,
+        activations.hard_swish,
     ),
-    Function("cast", lambda x: x, lambda x: x, costs.CAST, keeps_infinities=True),
+    _arithmetic("leaky_relu", lambda x, alpha: np.where(x < 0, alpha * x, x), costs.LEAKY_RELU),
+    Function("relu", lambda x: np.where(x <= 0, 0, x), costs.RELU),
+    Function("negative", np.negative, costs.SIGN_BIT),
+    Function("absolute", np.abs, costs.SIGN_BIT),
+    Function("sign", _sign, costs.SIGN),
+    Function("floor", np.floor, costs.WHOLE),
+    Function("ceil", np.ceil, costs.WHOLE),
+    Function("maximum", _maximum, costs.EXTREME),
+    Function("minimum", _minimum, costs.EXTREME),
+    Function("clip", lambda x, low, high: _minimum(_maximum(x, low), high), costs.CLIP),
+    Function("quotient", _truncated_quotient, costs.QUOTIENT),
+    _test("equal", np.equal, costs.EQUAL),
+    _test("not_equal", np.not_equal, costs.NOT_EQUAL),
+    _test("less", np.less, costs.STRICT_ORDER),
+    _test("greater", np.greater, costs.STRICT_ORDER),
+    _test("less_equal", np.less_equal, costs.WEAK_ORDER),
+    _test("greater_equal", np.greater_equal, costs.WEAK_ORDER),
+    _test("is_nan", np.isnan, costs.IS_NAN),
+    _test("logical_and", np.logical_and, costs.LOGICAL),
+    _test("logical_or", np.logical_or, costs.LOGICAL),
+    _test("logical_xor", np.logical_xor, costs.LOGICAL),
+    _test("logical_not", np.logical_not, costs.LOGICAL),
+    Function(
+        "where",
+        lambda x, y, condition: np.where(condition, x, y),
+        costs.WHERE,
+        reading=Reading.UNTOUCHED,
+    ),
+    _widened("cast", lambda x: x, costs.CAST),
+    Function("cast_to_int32", _truncated, costs.CAST_TO_WHOLE),
+    _test("cast_to_bool", lambda x: x != 0, costs.CAST_TO_WHOLE),
 ]
 FUNCTIONS = {function.name: function for function in _DECLARED}

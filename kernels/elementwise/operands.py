@@ -8,13 +8,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tileflow import Vertices
-from tileflow.columns import expand, starts
+from tileflow.columns import expand
 from tileflow.kernels.scalars import scalar_column
 from tileflow.kernels.vectors import joined
-from tileflow.numerics import jit
 
 LANES = 4  # the elements that a worker takes in one turn
-FIELDS = "x", "y"  # of the operands, in order
+FIELDS = "x", "y", "z"  # of the operands, in order
 
 
 class Form(Enum):
@@ -29,7 +28,7 @@ class Operands:
     """What a vertex's operands are like."""
 
     forms: tuple[Form, ...]
-    dtype: np.dtype  # of the tensors. A scalar is rounded to it.
+    dtype: np.dtype  # of the tensors, apart from a condition. A scalar is rounded to it.
 
     def items(self) -> list[tuple[str, Form]]:
         """Each operand's field and form."""
@@ -84,50 +83,51 @@ def _walked_views(vertices: Vertices, name: str) -> list[np.ndarray]:
 
 
 class Source(NamedTuple):
-    """An operand as the compiled loop reads it. Halves are given as their bits."""
+    """An operand of any form, as strided boxes that have a value for each element of `out`."""
 
-    data: np.ndarray
-    begin: np.ndarray  # [vertices]
-    stride: int  # 1, or 0 if every turn reads the same lanes
+    data: np.ndarray  # read-only
+    start: np.ndarray  # [boxes], in `data`
+    shape: np.ndarray  # [boxes, rank], with a rank of at least 2
+    strides: np.ndarray  # [boxes, rank]
+    first: np.ndarray  # [vertices + 1]: each vertex's first box
+
+    @property
+    def raw(self) -> "Source":
+        """The source for compiled code, which takes halves as their uint16 bits."""
+        return self._replace(data=raw(self.data))
+
+    def of_vertices(self, part: slice) -> "Source":
+        return self._replace(first=self.first[part.start : part.stop + 1])
 
 
-def source_of(vertices: Vertices, name: str, form: Form, dtype: np.dtype) -> Source:
+def raw(array: np.ndarray) -> np.ndarray:
+    """Halves as their uint16 bits, and any other array as it is."""
+    return array.view(np.uint16) if array.dtype == np.float16 else array
+
+
+def source_of(
+    vertices: Vertices, name: str, form: Form, dtype: np.dtype, sizes: np.ndarray
+) -> Source:
     """Every form gives arrays of the same types, so that one compiled loop serves them all."""
-    if form is Form.SCALAR:
-        data = np.repeat(scalar_column(vertices, name, dtype), LANES)
-        begin = LANES * np.arange(len(vertices))
-    elif form is Form.BROADCAST:
-        data, begin = _expanded(vertices, name)
+    if form is Form.BROADCAST:
+        out, field, walks = vertices["out"], vertices[name], Walks.of(vertices, name)
+        data, start, first = field.data, field.offset[walks.region] + walks.offset, out.first
+        shape, strides = out.shape, walks.strides
     else:
-        data, begin = joined(vertices[name])
-    data = data.view(np.uint16 if dtype == np.float16 else dtype)
+        first, shape = np.arange(len(sizes) + 1), sizes[:, None]
+        if form is Form.SCALAR:
+            data, start, stride = scalar_column(vertices, name, dtype), first[:-1], 0
+        else:
+            (data, start), stride = joined(vertices[name]), 1
+        strides = np.full(shape.shape, stride)
+    data = data.view()
     data.flags.writeable = False
-    return Source(data, np.array(begin), 0 if form is Form.SCALAR else 1)
+    start, first = np.array(start, np.int64), np.array(first, np.int64)
+    return Source(data, start, _at_least_two_axes(shape), _at_least_two_axes(strides), first)
 
 
-def _expanded(vertices: Vertices, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """A broadcast operand at full size, and where each vertex begins. Only the host holds this."""
-    out, field, walks = vertices["out"], vertices[name].raw, Walks.of(vertices, name)
-    bounds = starts(out.sizes())
-    expanded = np.empty(bounds[-1], field.data.dtype)
-    first = field.offset[walks.region] + walks.offset
-    _walk(field.data, first, np.array(out.shape), np.ascontiguousarray(walks.strides), expanded)
-    return expanded, bounds[:-1]
-
-
-@jit
-def _walk(
-    data: np.ndarray, first: np.ndarray, shape: np.ndarray, strides: np.ndarray, out: np.ndarray
-) -> None:
-    """Copy strided boxes of `data` to `out`, one after another and row by row."""
-    written = 0
-    for box in range(len(first)):
-        length, stride = shape[box, -1], strides[box, -1]
-        for row in range(shape[box, :-1].prod()):
-            start, rest = first[box], row
-            for axis in range(shape.shape[1] - 2, -1, -1):
-                rest, index = divmod(rest, shape[box, axis])
-                start += index * strides[box, axis]
-            for k in range(length):
-                out[np.uint64(written + k)] = data[np.uint64(start + k * stride)]
-            written += length
+def _at_least_two_axes(by_axis: np.ndarray) -> np.ndarray:
+    boxes, rank = by_axis.shape
+    padded = np.ones((boxes, max(rank, 2)), np.int64)
+    padded[:, padded.shape[1] - rank :] = by_axis
+    return padded

@@ -1,4 +1,4 @@
-"""The elementwise kernels, and their operations.
+"""The operations behind every elementwise kernel, and the kernels that other kernels are built on.
 
 The binary kernels broadcast as NumPy does. Either operand may be a number or a one-element tensor
 of either float type, which is rounded to the type of the other. With `in_place`, the result
@@ -15,110 +15,118 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tileflow import Choice, Graph, Operation, Replication, Result, Tensor, TileflowError
-from tileflow.kernels.arguments import check_labels, check_tensors, float_type, floating, scalar
+from tileflow.kernels.arguments import check_tensors
+from tileflow.kernels.elementwise.arguments import (
+    common_shape,
+    common_type,
+    element_type,
+    number,
+    one_element,
+)
 from tileflow.kernels.elementwise.arithmetic import FILL, codelet
-from tileflow.kernels.elementwise.functions import FUNCTIONS, Outcome
+from tileflow.kernels.elementwise.functions import FUNCTIONS
 from tileflow.kernels.elementwise.operands import FIELDS, Form, Operands
 from tileflow.kernels.elementwise.spreading import vertex_fields
 from tileflow.kernels.rearrangement import readable_beside
-from tileflow.kernels.scalars import Numbers, Scalar, checked_scalar, merged, separated
+from tileflow.kernels.scalars import Numbers, Scalar, merged, separated
 from tileflow.kernels.vectors import first_placed, is_overwritten_early, on_tiles_of
 from tileflow.parameters import convert
 
 
 def add(graph: Graph, x: Scalar, y: Scalar, *, in_place: bool = False) -> Tensor:
     """`x + y`, for tensors that broadcast together, or a tensor and a number."""
-    return _binary(graph, "add", x, y, in_place)
+    return apply_function(graph, "add", x=x, y=y, in_place=in_place)
 
 
 def subtract(graph: Graph, x: Scalar, y: Scalar, *, in_place: bool = False) -> Tensor:
     """`x - y`, for tensors that broadcast together, or a tensor and a number."""
-    return _binary(graph, "subtract", x, y, in_place)
+    return apply_function(graph, "subtract", x=x, y=y, in_place=in_place)
 
 
 def multiply(graph: Graph, x: Scalar, y: Scalar, *, in_place: bool = False) -> Tensor:
     """`x * y`, for tensors that broadcast together, or a tensor and a number."""
-    return _binary(graph, "multiply", x, y, in_place)
+    return apply_function(graph, "multiply", x=x, y=y, in_place=in_place)
 
 
 def divide(graph: Graph, x: Scalar, y: Scalar, *, in_place: bool = False) -> Tensor:
-    """`x / y`. Halves are divided in float32 and then rounded, so an infinite quotient is NaN."""
-    return _binary(graph, "divide", x, y, in_place)
+    """`x / y`. Halves are divided in float32 and then rounded, so an infinite quotient is NaN.
+
+    A quotient of int32 is truncated towards zero, and is 0 if `y` is.
+    """
+    are_whole = {each.dtype.name for each in (x, y) if isinstance(each, Tensor)} == {"int32"}
+    return apply_function(graph, "quotient" if are_whole else "divide", x=x, y=y, in_place=in_place)
 
 
 def greater(graph: Graph, x: Scalar, y: Scalar) -> Tensor:
     """`x > y` as a tensor of bool, such as the flag of `graph.repeat_while`. NaN gives False."""
-    return _binary(graph, "greater", x, y, in_place=False)
+    return apply_function(graph, "greater", x=x, y=y)
 
 
 def relu(graph: Graph, x: Tensor) -> Tensor:
     """`x` where it is positive or NaN, and +0 elsewhere."""
-    return _unary(graph, "relu", x)
+    return apply_function(graph, "relu", x=x)
 
 
 def cast(graph: Graph, x: Tensor, dtype: DTypeLike) -> Tensor:
-    """`x` as float16 or float32. Widening keeps infinities; narrowing follows the tile's rules."""
+    """`x` as float16, float32, int32 or bool, from those or any integers of up to 32 bits.
+
+    Widening a half keeps infinities, and narrowing follows the tile's rules. A cast to int32
+    truncates towards zero. NaN and whatever is out of range give the least integer.
+    """
     check_tensors("cast", x)
-    dtype = x.dtype if dtype is x.dtype else float_type("dtype", dtype)
-    return x if dtype == x.dtype else _unary(graph, "cast", x, dtype)
+    dtype = x.dtype if dtype is x.dtype else element_type("dtype", dtype)
+    if dtype == x.dtype:
+        return x
+    if x.dtype.itemsize > 4:
+        raise TileflowError(f"cast takes elements of up to 32 bits, not {x!r}")
+    function = "cast" if dtype.kind == "f" else f"cast_to_{dtype}"
+    return apply_checked(graph, function, [x], x.dtype, dtype)
 
 
 def fill(graph: Graph, x: Tensor, value: Scalar) -> Tensor:
     """Set every element of `x`, in place, to a number or to the value of a one-element tensor."""
-    numbers, tensors = separated(checked_scalar("value", value, floating("fill", x)))
+    check_tensors("fill", x)
+    dtype = element_type("the type of a tensor to fill", x.dtype)
+    value = one_element("value", value)
+    if not isinstance(value, Tensor):
+        value = number("value", value, dtype, must_be_finite=False)
+    elif element_type("the type of value", value.dtype).kind != dtype.kind:
+        raise TileflowError(f"{x!r} cannot be filled with {value!r}: cast it first")
+    numbers, tensors = separated(value)
     graph.apply(Fill(numbers), x, *tensors)
     return x
 
 
-def _unary(graph: Graph, function: str, x: Tensor, result_type: np.dtype | None = None) -> Tensor:
-    dtype = floating(function, x)
-    operation = Elementwise(function, (None,), dtype, dtype if result_type is None else result_type)
-    result: Tensor = graph.apply(operation, x)
-    return result.labelled_as(x)
-
-
-def _binary(graph: Graph, function: str, x: Any, y: Any, in_place: bool) -> Tensor:
-    in_place = convert("in_place", in_place, bool)
-    tensors = [each for each in (x, y) if isinstance(each, Tensor)]
+def apply_function(graph: Graph, name: str, /, in_place: bool = False, **arguments: Any) -> Tensor:
+    """Check the arguments of one of the `FUNCTIONS`, which are given in order, and apply it."""
+    function, in_place = FUNCTIONS[name], convert("in_place", in_place, bool)
+    tensors = [each for each in arguments.values() if isinstance(each, Tensor)]
     if in_place or not tensors:
-        check_tensors(f"{function} in place" if in_place else function, x)
-    dtype = _common_type(function, tensors, in_place)
-    shape = _common_shape(tensors, in_place)
-    numbers, _ = separated(
-        x if isinstance(x, Tensor) else scalar("x", x, dtype),
-        y if isinstance(y, Tensor) else scalar("y", y, dtype),
-    )
-    if in_place:
-        operands = [x, *(each.reshape(()) if each.size == 1 else each for each in tensors[1:])]
-        graph.apply(Elementwise(function, numbers, dtype, result_type=None), *operands)
-        return tensors[0]
-    result_type = np.dtype(bool) if FUNCTIONS[function].outcome is Outcome.TRUTH else dtype
-    result: Tensor = graph.apply(Elementwise(function, numbers, dtype, result_type), *tensors)
+        check_tensors(f"{name} in place" if in_place else name, arguments["x"])
+    dtype = common_type(function, tensors, in_place)
+    must_be_finite = function.formula is not None
+    checked = [
+        value if isinstance(value, Tensor) else number(key, value, dtype, must_be_finite)
+        for key, value in arguments.items()
+    ]
+    result_type = np.dtype(bool) if function.gives_truth else dtype
+    return apply_checked(graph, name, checked, dtype, None if in_place else result_type)
+
+
+def apply_checked(
+    graph: Graph, name: str, arguments: list[Scalar], dtype: np.dtype, result_type: np.dtype | None
+) -> Tensor:
+    """Apply a function to arguments of the right types. Without a `result_type` it is in place."""
+    numbers, tensors = separated(*arguments)
+    shape = common_shape(tensors, in_place=result_type is None)
+    operation = Elementwise(name, numbers, dtype, result_type)
+    if result_type is None:
+        x, *others = tensors
+        graph.apply(operation, x, *(y.reshape(()) if y.size == 1 else y for y in others))
+        return x
+    result: Tensor = graph.apply(operation, *tensors)
     full_size = [tensor for tensor in tensors if tensor.shape == shape]
     return result.labelled_as(full_size[0]) if full_size else result
-
-
-def _common_type(function: str, tensors: list[Tensor], in_place: bool) -> np.dtype:
-    """The type of the arithmetic. One-element tensors decide it only if there are no others."""
-    types = [floating(function, tensor) for tensor in tensors]
-    if larger := [tensor for tensor in tensors if tensor.size != 1]:
-        return floating(function, *larger)
-    return types[0] if in_place else np.result_type(*types)
-
-
-def _common_shape(tensors: list[Tensor], in_place: bool) -> tuple[int, ...]:
-    """The shape of the result, once the operands' shapes and labels are known to agree."""
-    first, last = tensors[0], tensors[-1]
-    try:
-        shape = np.broadcast_shapes(first.shape, last.shape)
-    except ValueError:
-        raise TileflowError(
-            f"{first!r} and {last!r} must have the same shape, or shapes that broadcast together"
-        ) from None
-    check_labels(first, last)
-    if in_place and last.size != 1 and shape != first.shape:
-        raise TileflowError(f"{first!r} cannot hold a result of shape {list(shape)} in place")
-    return shape
 
 
 @dataclass(frozen=True)
@@ -127,7 +135,7 @@ class Elementwise(Operation):
 
     function: str
     numbers: Numbers
-    dtype: np.dtype  # of the operands, apart from one-element tensors
+    dtype: np.dtype  # of the operands, apart from one-element tensors and a condition
     result_type: np.dtype | None  # or None if the result replaces the first operand
 
     @property
@@ -144,7 +152,8 @@ class Elementwise(Operation):
         return Result(self.function, _shape_of(tensors), self.result_type)
 
     def reference(self, *arrays: np.ndarray) -> Any:
-        values = FUNCTIONS[self.function].on_arrays(*merged(self.numbers, arrays))
+        with np.errstate(all="ignore"):
+            values = FUNCTIONS[self.function].meaning(*merged(self.numbers, arrays))
         if self.updated:
             arrays[0][...] = values
         return values
@@ -172,7 +181,8 @@ class Elementwise(Operation):
             return out
         full = {name: readable_beside(graph, x, out) for name, x in by_form[Form.FULL].items()}
         tile, fields = vertex_fields(graph, out, full, by_form[Form.BROADCAST])
-        needs_copy = bool(tensors[1:]) and is_overwritten_early(full.get("y", arguments[1]), out)
+        may_overlap = bool(self.updated and tensors[1:])
+        needs_copy = may_overlap and is_overwritten_early(full.get("y", arguments[1]), out)
         operands = Operands(tuple(forms), self.dtype)
         its_codelet = codelet(self.function, operands, copied=("y",) if needs_copy else ())
         name = f"{self.function} in place on {out.name}" if self.updated else out.name
@@ -181,8 +191,12 @@ class Elementwise(Operation):
         return out
 
     def _form(self, argument: Scalar, shape: tuple[int, ...]) -> Form:
-        if not isinstance(argument, Tensor) or argument.dtype != self.dtype:
+        if not isinstance(argument, Tensor):
             return Form.SCALAR
+        if argument.dtype != self.dtype:
+            if argument.dtype.kind == "f":
+                return Form.SCALAR
+            return Form.FULL if argument.shape == shape else Form.BROADCAST  # a condition
         if argument.shape == shape:
             return Form.FULL
         return Form.SCALAR if argument.size == 1 else Form.BROADCAST

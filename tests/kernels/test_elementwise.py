@@ -104,7 +104,7 @@ def test_stochastic_bits_do_not_depend_on_how_it_runs(scheduler, tiles_per_task,
         (lambda g, x: kernels.add(g, x, kernels.cast(g, x, "f4")), "the same throughout"),
         (lambda g, x: kernels.add(g, x, np.ones((2, 3))), "y must be a number"),
         (lambda g, x: kernels.relu(g, np.ones(3)), "takes tensors"),
-        (lambda g, x: kernels.cast(g, x, "int32"), "float16 or float32"),
+        (lambda g, x: kernels.cast(g, x, "int64"), "float16 or float32 or int32 or bool"),
     ],
 )
 def test_mistakes(mistake, message):

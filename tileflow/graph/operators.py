@@ -55,6 +55,36 @@ class Operators:
     def __neg__(self) -> Any:
         return _call("multiply", self, self, -1)
 
+    def __abs__(self) -> Any:
+        return _call("absolute", self, self)
+
+    def __pow__(self, other: Any) -> Any:
+        return _call("power", self, self, other)
+
+    def __rpow__(self, other: Any) -> Any:
+        return _call("power", self, other, self)
+
+    def __and__(self, other: Any) -> Any:
+        return _call("logical_and", self, self, other)
+
+    def __rand__(self, other: Any) -> Any:
+        return _call("logical_and", self, other, self)
+
+    def __or__(self, other: Any) -> Any:
+        return _call("logical_or", self, self, other)
+
+    def __ror__(self, other: Any) -> Any:
+        return _call("logical_or", self, other, self)
+
+    def __invert__(self) -> Any:
+        return _call("logical_not", self, self)
+
+    def __ge__(self, other: Any) -> Any:
+        return _call("greater_equal", self, self, other)
+
+    def __le__(self, other: Any) -> Any:
+        return _call("less_equal", self, self, other)
+
     def __gt__(self, other: Any) -> Any:
         return _call("greater", self, self, other)
 

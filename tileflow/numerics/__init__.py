@@ -5,6 +5,7 @@ The functions here take NumPy arrays and are the specification. `simd` has their
 
 from tileflow.numerics.compiler import inline, jit
 from tileflow.numerics.formats import operand, to_float, to_half
+from tileflow.numerics.transcendentals import transcendental
 from tileflow.numerics.workers import NAN, OVERFLOW, WORKERS, draw, noise, noise_of, seed_workers
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "seed_workers",
     "to_float",
     "to_half",
+    "transcendental",
 ]

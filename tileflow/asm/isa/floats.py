@@ -8,9 +8,10 @@ from tileflow.asm import machine as m
 from tileflow.asm.isa.definitions import Bits, Lanes, Record, instruction, signed
 from tileflow.asm.isa.lanes import checked, flag, flushed, four, is_nan, is_signalling
 from tileflow.asm.machine import NEAREST, SELECTED, TRUTH
-from tileflow.numerics import inline, simd
+from tileflow.numerics import inline, simd, transcendentals
 from tileflow.numerics.formats import FLOAT_MIN
 from tileflow.numerics.simd import scalar
+from tileflow.numerics.transcendentals import FAR_OUT, TRANSCENDENTALS
 from tileflow.numerics.vectors import magnitude
 
 _FORMATS = {"f16v2": "h2", "f16v4": "h4", "f32": "f1", "f32v2": "f2"}
@@ -164,13 +165,13 @@ def divide(c: Record, x: Lanes, y: Lanes) -> Lanes:
     return checked(c, quotient, x, y)
 
 
-_FUNCTIONS = ("ln", "log2", "oox", "oorx", "sqrt", "exp", "exp2", "sigm", "tanh")
-_WITH_POLES = 4  # so many of the first are infinite at zero
+_function = inline(transcendentals.exact)
+_WITH_POLES = 4  # so many of the first functions are infinite at zero
 
 
 @instruction(
-    *(f"f32{name} =f1 f1 {k}" for k, name in enumerate(_FUNCTIONS)),
-    *(f"f16v2{name} =h2 h2 {k}" for k, name in enumerate(_FUNCTIONS) if not 2 <= k <= 4),
+    *(f"f32{name} =f1 f1 {k}" for k, name in enumerate(TRANSCENDENTALS)),
+    *(f"f16v2{name} =h2 h2 {k}" for k, name in enumerate(TRANSCENDENTALS) if not 2 <= k <= 4),
     finish=NEAREST,
 )
 def transcendental(c: Record, i: Record, x: Lanes, which: int) -> Lanes:
@@ -188,20 +189,9 @@ def transcendental(c: Record, i: Record, x: Lanes, which: int) -> Lanes:
 
 
 @inline
-def _function(a: float, which: int) -> float:
-    if which < 2:
-        return np.log2(a) if which else np.log(a)
-    if which < 5:
-        return (1 / a, 1 / np.sqrt(a), np.sqrt(a))[which - 2]
-    if which < 7:
-        return np.exp(a) if which == 5 else np.exp2(a)
-    return 1 / (1 + np.exp(-a)) if which == 7 else np.tanh(a)
-
-
-@inline
 def _for_half(exact: float) -> np.float32:
     """Finite, and with an odd last bit if it is inexact, so that rounding it again is safe."""
-    near = np.float32(-1e30 if exact < -1e30 else 1e30 if exact > 1e30 else exact)
+    near = np.float32(-FAR_OUT if exact < -FAR_OUT else FAR_OUT if exact > FAR_OUT else exact)
     bits = scalar(simd.bitcast(simd.full(near, 1), np.uint32), 0)
     if near != exact and not bits & 1 and not np.isnan(near):
         bits = np.uint32(bits + 1 if abs(exact) > abs(near) else bits - 1)
