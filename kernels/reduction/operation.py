@@ -31,7 +31,7 @@ def sum(
     the two types. The result is spread in whole runs of `grain` elements, over the chips that hold
     the first terms.
     """
-    dtype, axes = sum_type("sum", x, dtype), _summed_axes(x, axis)
+    dtype, axes = sum_type("sum", x, dtype), named_axes(x, axis, "sum")
     keepdims, grain = bool(convert("keepdims", keepdims, Flag)), convert("grain", grain, Count)
     total: Tensor = graph.apply(Sum(axes, dtype, grain), x)
     if keepdims:
@@ -45,7 +45,7 @@ def sum_type(name: str, x: Tensor, dtype: DTypeLike | None) -> np.dtype:
     return term_type if dtype is None else float_type("dtype", dtype)
 
 
-def _summed_axes(x: Tensor, axis: int | Sequence[int] | None) -> tuple[int, ...]:
+def named_axes(x: Tensor, axis: int | Sequence[int] | None, verb: str) -> tuple[int, ...]:
     """The axes that the user named, counted from the first and in ascending order."""
     if axis is None:
         axis = tuple(range(x.ndim))
@@ -53,7 +53,7 @@ def _summed_axes(x: Tensor, axis: int | Sequence[int] | None) -> tuple[int, ...]
     axes = set()
     for number in (convert("axis", each, int) for each in named):
         if not -x.ndim <= number < x.ndim or not x.shape[number]:
-            raise TileflowError(f"{x!r} has no axis {number} with terms to sum")
+            raise TileflowError(f"{x!r} has no axis {number} with terms to {verb}")
         if number % x.ndim in axes:
             raise TileflowError(f"axis={axis} names axis {number % x.ndim} of {x!r} twice")
         axes.add(number % x.ndim)
