@@ -13,6 +13,7 @@ import numpy as np
 
 from tileflow import Codelet, Cost, Field, Vertices, numerics
 from tileflow.kernels.depthwise import costs
+from tileflow.kernels.depthwise.windows import for_each_table
 from tileflow.kernels.depthwise.worklists import (
     ENTRY_WORDS,
     FIRST_INPUT,
@@ -264,9 +265,7 @@ def _list_counts(tables: Field) -> np.ndarray:
         terms = len(entries) + entries[:, LAST_TERM].sum()
         return len(entries), terms, int(np.count_nonzero(entries[1:, OUTPUT_STEP]))
 
-    _, examples, table_of_vertex = np.unique(tables.offset, return_index=True, return_inverse=True)
-    by_table = [[*map(counts, lists_of(tables.arrays(vertex)[0]))] for vertex in examples]
-    return np.array(by_table)[table_of_vertex].transpose(2, 0, 1)
+    return for_each_table(tables, lambda table: [*map(counts, lists_of(table))]).transpose(2, 0, 1)
 
 
 VMAC = Codelet("VerticalMac", compute, _cost, writes=("out",), reference=compute_numpy)

@@ -36,6 +36,7 @@ from tileflow.kernels.depthwise.options import (
     pair,
 )
 from tileflow.kernels.depthwise.spreading import correlate
+from tileflow.kernels.depthwise.windows import labelled_like
 from tileflow.kernels.elementwise import operation as elementwise
 from tileflow.kernels.grids import replicas
 from tileflow.kernels.reduction.collectives import all_reduce
@@ -217,10 +218,4 @@ def _correlation(
 def _labelled(
     out: Tensor, image: Tensor, forward: Sequence[Axis], default: Sequence[str]
 ) -> Tensor:
-    """An axis that keeps its size and its stride keeps its labels. Any other gets a new name."""
-    if not image.dims:
-        return out.labelled(default)
-    is_unchanged = [axis.inputs == axis.outputs and axis.stride == 1 for axis in forward]
-    kept = np.flatnonzero([True, *is_unchanged, True]).tolist()
-    dims = [dim if axis in kept else f"out_{dim}" for axis, dim in enumerate(image.dims)]
-    return out.labelled(dims, image.coords_along(*kept))
+    return labelled_like(out, image, forward) if image.dims else out.labelled(default)
