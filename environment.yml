@@ -14,6 +14,7 @@ dependencies:
   - netcdf4>=1.7
   - numba>=0.61
   - numpy>=2.1.2
+  - onnx>=1.19
   - pandas>=2.2
   - psutil>=5.9
   - python-xxhash>=3.4

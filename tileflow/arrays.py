@@ -31,18 +31,21 @@ _SAFETENSORS = {"F": "<f", "I": "<i", "U": "<u"}
 def read_inputs(inputs: Inputs, names: list[str], complete: bool = True) -> dict[str, Any]:
     """The named inputs. `complete` says that files which lack some of them deserve a warning."""
     if inputs is None or isinstance(inputs, Mapping):
-        if stray := (inputs or {}).keys() - names:
+        inputs = {str(name).replace("/", "."): x for name, x in (inputs or {}).items()}
+        if stray := inputs.keys() - names:
             raise unknown("input", min(stray, key=str), names)
         return {
             name: _read(Path(x), [name])[0][name] if isinstance(x, str | os.PathLike) else x
-            for name, x in (inputs or {}).items()
+            for name, x in inputs.items()
         }
     if not (files := _sources(inputs)):
         raise TileflowError(f"inputs must be files, or a dict with {', '.join(names)}")
     arrays: dict[str, Any] = {}
     ignored = []
     for name, path in files:
-        if name and name not in names and (name := name.lower()) not in names:
+        if name and name not in names:
+            name = {_spelling(each): each for each in names}.get(_spelling(name), name)
+        if name and name not in names:
             raise unknown("input", name, names)
         found, others = _read(path, [name] if name else names)
         if twice := found.keys() & arrays.keys():
@@ -62,7 +65,7 @@ def _sources(inputs: Inputs) -> list[tuple[str, Path]]:
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not all(isinstance(source, str | os.PathLike) for source in listed):
         return []
-    found = [re.fullmatch(r"(?:(\w+)=)?(.*)", str(source), re.DOTALL) for source in listed]
+    found = [re.fullmatch(r"(?:([\w.:-]+)=)?(.*)", str(source), re.DOTALL) for source in listed]
     return [
         ("", Path(x[0])) if os.path.exists(x[0]) else (x[1] or "", Path(x[2]))  # noqa: PTH110
         for x in filter(None, found)
@@ -86,9 +89,12 @@ def _read(path: Path, names: list[str]) -> tuple[dict[str, Any], list[str]]:
     """The wanted arrays, whatever the case of their names, and the names of the others."""
     with reading(path), _opened(path) as stored:
         held = [*map(str, stored)]
-        keys = [key for key in held if key.lower() in names]
+        by_spelling = {_spelling(name): name for name in names}
+        keys = [key for key in held if _spelling(key) in by_spelling]
         wanted = dict(zip(names, held, strict=True)) if len(held) == len(names) == 1 else {}
-        wanted = wanted or {key.lower(): key for key in keys}
+        wanted = wanted or {
+            key if key in names else by_spelling[_spelling(key)]: key for key in keys
+        }
         arrays = {name: _loaded(stored[key]) for name, key in wanted.items()}
     if not arrays or len(arrays) < len(keys):
         hint = f"; to say which that is, write {names[0]}={path}" if len(held) == 1 else ""
@@ -96,6 +102,11 @@ def _read(path: Path, names: list[str]) -> tuple[dict[str, Any], list[str]]:
             f"{path} holds {_listed(held)}, and should hold one each of {', '.join(names)}{hint}"
         )
     return arrays, [key for key in held if key not in wanted.values()]
+
+
+def _spelling(name: str) -> str:
+    """What the ways to write an input's name have in common. A model's names may have slashes."""
+    return name.lower().replace("/", ".")
 
 
 def _listed(names: list[str]) -> str:

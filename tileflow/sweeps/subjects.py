@@ -92,5 +92,5 @@ class Cell(str):
 Subject = named.Workload | Function
 
 
-def subject_of(workload: str | Callable[..., Graph]) -> Subject:
-    return Function(workload) if callable(workload) else named.Workload(workload)
+def subject_of(workload: named.Name | Callable[..., Graph]) -> Subject:
+    return Function(workload) if callable(workload) else named.find(workload)

@@ -6,7 +6,8 @@ returns the parameters that it worked out for itself, such as sizes that came fr
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from importlib.metadata import entry_points
 from typing import Any
@@ -20,10 +21,13 @@ from tileflow.errors import TileflowError, unknown
 from tileflow.graph.programs import SETTINGS
 from tileflow.parameters import convert
 from tileflow.progress import Progress
+from tileflow.workloads.largest_batch import largest_batch
+
+Name = str | os.PathLike[str]  # of a workload, or the path of an ONNX file
 
 
 def run(
-    workload: str,
+    workload: Name,
     /,
     inputs: Inputs = None,
     *,
@@ -47,26 +51,44 @@ def run(
     )
 
 
-def build(workload: str, /, inputs: Inputs = None, **parameters: Any) -> Graph:
+def build(workload: Name, /, inputs: Inputs = None, **parameters: Any) -> Graph:
     """The graph of a workload. `inputs` is a dict of arrays, a file or several; else random."""
-    named = Workload(workload)
+    named = find(workload)
     given = {named.spelling(name): value for name, value in parameters.items()}
     checked = {name: named.value(name, value) for name, value in given.items()}
     return named.build(named.arrays(inputs), checked)
+
+
+def find(name: Name) -> "Workload":
+    if str(name).lower().endswith(".onnx"):
+        from tileflow.workloads.onnx_models import ModelWorkload  # slow
+
+        return ModelWorkload(str(name))
+    return Workload(str(name))
 
 
 class Workload:
     """A named workload's parameters and inputs, which can be checked before anything is built."""
 
     def __init__(self, name: str) -> None:
-        self.name = str(name).lower()
-        self.function = _function(self.name)
-        _, *signature = inspect.signature(self.function).parameters.values()
+        self.function = _function(str(name).lower())
+        self._declare(str(name).lower(), self.function)
+
+    def _declare(self, name: str, function: Callable[..., Any], hidden: Sequence[str] = ()) -> None:
+        """Take the inputs and the parameters from a function's signature."""
+        self.name = name
+        _, *every = inspect.signature(function).parameters.values()
+        signature = [p for p in every if p.name not in hidden]
         self._own = {p.name: p.default for p in signature if p.kind is p.KEYWORD_ONLY}
         self._inputs = [p.name for p in signature if p.name not in self._own]
         self.kinds = {p.name: p.annotation for p in signature if p.name in self._own} | SETTINGS
         self.names = [*self.kinds, "target", "ipus", "tiles"]
         self.defaults = self._own | Graph.__init__.__kwdefaults__ | {"target": "gc200"}  # type: ignore[operator]
+
+    def _add_parameter(self, name: str, kind: Any, default: Any) -> None:
+        self._own[name] = self.defaults[name] = default
+        self.kinds[name] = kind
+        self.names.append(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workload, (self.name,)
@@ -88,7 +110,21 @@ class Workload:
     def arrays(self, inputs: Inputs) -> dict[str, Any]:
         return read_inputs(inputs, self._inputs)
 
+    def _fill(self, graph: Graph, arrays: Mapping[str, Any], own: Mapping[str, Any]) -> Any:
+        return self.function(graph, **arrays, **own)
+
     def build(self, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> Graph:
+        """The graph. If it is a network's and does not fit, it can say which batch would."""
+        graph = self._build(arrays, given)
+        if graph.samples:
+            with_batch = partial(self._with_batch, arrays, given)
+            graph.remedy = partial(largest_batch, with_batch, graph.samples)
+        return graph
+
+    def _with_batch(self, arrays: Mapping[str, Any], given: Mapping[str, Any], batch: int) -> Graph:
+        return self._build(arrays, {**given, "batch": batch})
+
+    def _build(self, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> Graph:
         target, machine = machine_of(given)
         chosen = self.defaults | dict(given)
         own = {name: chosen[name] for name in self._own}
@@ -97,7 +133,7 @@ class Workload:
             settings: dict[str, Any] = {name: chosen[name] for name in SETTINGS}
             graph = Graph(target, **{**settings, "parallel": parallel})
             graph.default_to_first_chips(chips)
-            derived = self.function(graph, **arrays, **own)
+            derived = self._fill(graph, arrays, own)
             graph.parameters = {"workload": self.name, **machine, **own, **derived}
             return graph
 

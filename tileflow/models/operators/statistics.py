@@ -1,0 +1,98 @@
+"""Reductions, softmax and the norms."""
+
+from typing import Any
+
+import numpy as np
+
+from tileflow import Tensor, TileflowError, kernels
+from tileflow.models.constants import Constant
+from tileflow.models.networks import storage_order
+from tileflow.models.operators.calls import NodeCall, channels_last, channels_second, operator
+
+FUNCTIONS: dict[str, Any] = {
+    "ReduceMax": "max",
+    "ReduceMean": "mean",
+    "ReduceMin": "min",
+    "ReduceSum": "sum",
+    "ReduceSumSquare": "sum_of_squares",
+}
+OF_NOTHING = {"max": -np.inf, "min": np.inf, "mean": np.nan, "sum": 0, "sum_of_squares": 0}
+
+
+@operator(*FUNCTIONS, "ReduceL2", static=[1])
+def _reduce(call: NodeCall) -> Tensor:
+    graph, x = call.graph, call.tensor(0)
+    function = FUNCTIONS.get(call.node.operator, "sum_of_squares")
+    named = np.ravel(call.static(1, [])).tolist()
+    axes = named or ([] if call.attribute("noop_with_empty_axes") else range(x.ndim))
+    if not x.size:
+        nothing = np.full(call.shape, OF_NOTHING[function])
+        return call.network.weight(call.node.outputs[0], Constant.of(nothing))
+    if axes:
+        order = storage_order(x)
+        stored_axes = tuple({order.index(axis % x.ndim) for axis in axes})
+        total = _reduced(call, x.transpose(*order), function, stored_axes)
+        result = total.transpose(*np.argsort(order)).reshape(call.shape)
+    else:
+        result = kernels.square(graph, x) if function == "sum_of_squares" else x
+    return kernels.sqrt(graph, result) if call.node.operator == "ReduceL2" else result
+
+
+def _reduced(call: NodeCall, x: Tensor, function: Any, axes: tuple[int, ...]) -> Tensor:
+    """Masks and counts go through float32, which holds whole numbers up to 2^24."""
+    graph = call.graph
+    floats = x if x.dtype.kind == "f" else kernels.cast(graph, x, np.float32)
+    return kernels.cast(
+        graph, kernels.reduce(graph, floats, function, axes, keepdims=True), x.dtype
+    )
+
+
+@operator("Softmax")
+def _softmax(call: NodeCall) -> Tensor:
+    return kernels.softmax(call.graph, call.tensor(0), call.axis(-1))
+
+
+@operator("LogSoftmax")
+def _log_softmax(call: NodeCall) -> Tensor:
+    return kernels.log_softmax(call.graph, call.tensor(0), call.axis(-1))
+
+
+def _epsilon(call: NodeCall) -> float:
+    return float(call.attribute("epsilon", 1e-5))
+
+
+@operator("LayerNormalization")
+def _layer_norm(call: NodeCall) -> list[Tensor]:
+    graph, x, axis, epsilon = call.graph, call.tensor(0), call.axis(-1), _epsilon(call)
+    y = kernels.layer_norm(graph, x, call.optional(1), call.optional(2), axis=axis, epsilon=epsilon)
+    readers = call.nodes.readers() if any(call.node.outputs[1:]) else {}
+    if not any(readers.get(name) for name in call.node.outputs[1:] if name):
+        return [y]
+    axes = tuple(range(axis, x.ndim))
+    mean = kernels.reduce(graph, x, "mean", axes, keepdims=True)
+    variance = kernels.reduce(graph, kernels.square(graph, x - mean), "mean", axes, keepdims=True)
+    return [y, mean, kernels.rsqrt(graph, variance + epsilon)]
+
+
+@operator("RMSNormalization")
+def _rms_norm(call: NodeCall) -> Tensor:
+    x, gamma = call.tensor(0), call.optional(1)
+    return kernels.rms_norm(call.graph, x, gamma, axis=call.axis(-1), epsilon=_epsilon(call))
+
+
+@operator("GroupNormalization", "InstanceNormalization")
+def _group_norm(call: NodeCall) -> Tensor:
+    x, gamma, beta = channels_last(call.tensor(0)), call.tensor(1), call.tensor(2)
+    groups = call.attribute("num_groups", x.shape[-1])
+    y = kernels.group_norm(call.graph, x, gamma, beta, groups=groups, epsilon=_epsilon(call))
+    return channels_second(y)
+
+
+@operator("BatchNormalization")
+def _batch_norm(call: NodeCall) -> Tensor:
+    if call.attribute("training_mode"):
+        raise TileflowError("training_mode is not supported; export the model for inference")
+    x, statistics = call.tensor(0), [call.tensor(position) for position in range(1, 5)]
+    images = channels_last(x if x.ndim > 1 else x[:, None])
+    y = kernels.batch_norm(call.graph, images, *statistics, epsilon=_epsilon(call))
+    return channels_second(y).reshape(x.shape)
