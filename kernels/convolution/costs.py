@@ -84,16 +84,15 @@ class Runs:
 class Supervisor:
     """An estimate of the cycles in which no worker runs. It is fitted to the simulator."""
 
-    start: int = 150
-    per_clearing: int = 8
-    per_grain_pair: int = 10
-    per_launch: int = 22  # beside a cycle for each vector of weights
-    per_tall_launch: int = 36  # what it adds to take several taps down
+    start: int = 119
+    per_clearing: int = 6
+    per_launch: int = 15  # beside a cycle for each vector of weights
+    per_further_tap: int = 15  # that a launch takes down
 
     def cycles(self, counts: "Counts", weight_vectors: int, height: Any) -> Any:
-        per_launch = self.per_launch + weight_vectors + self.per_tall_launch * (height > 1)
-        per_pair = self.per_grain_pair + counts.positions * per_launch
-        return self.start + self.per_clearing * counts.clearings + counts.grain_pairs * per_pair
+        per_launch = self.per_launch + weight_vectors + self.per_further_tap * (height - 1)
+        launches = counts.grain_pairs * counts.positions
+        return self.start + self.per_clearing * counts.clearings + launches * per_launch
 
 
 SUPERVISOR = Supervisor()
@@ -141,7 +140,7 @@ _ZERO_HALF = ZeroSlots(_ZERO, start=10, per_launch=5, per_vector=1)
 _ZERO_FLOAT = ZeroSlots(_ZERO, start=9, per_launch=5, per_vector=1)
 _FROM_HALVES = Nx1Slots(
     "conv_partial_nx1_half_float_8_and_half_half_16.S",
-    start=9, idle=6, busy=9, run_of_one=29, run_of_two=34, per_run=22, per_output=4,
+    start=9, idle=6, busy=9, run_of_one=31, run_of_two=36, per_run=24, per_output=4,
 )  # fmt: skip
 
 # The keys are the bytes of an operand, the bytes of a partial and the generation.
@@ -151,7 +150,7 @@ NX1 = {
         Mode(16, 8, lanes=2),
         Nx1Slots(
             "conv_partial_nx1_half_half.S",
-            start=9, idle=6, busy=9, run_of_one=29, run_of_two=34, per_run=22, per_output=4,
+            start=10, idle=6, busy=9, run_of_one=30, run_of_two=33, per_run=23, per_output=4,
         ),
         _ZERO_HALF,
     ),
@@ -161,7 +160,7 @@ NX1 = {
         Mode(8, 16, lanes=4),
         Nx1Slots(
             "conv_partial_nx1_float_float_16.S",
-            start=9, idle=6, busy=9, run_of_one=29, run_of_two=34, per_run=22, per_output=8,
+            start=10, idle=6, busy=9, run_of_one=45, run_of_two=51, per_run=33, per_output=8,
         ),
         _ZERO_FLOAT,
     ),
@@ -169,7 +168,7 @@ NX1 = {
         Mode(8, 8, lanes=2),
         Nx1Slots(
             "conv_partial_nx1_float_float.S",
-            start=9, idle=6, busy=9, run_of_one=29, run_of_two=34, per_run=22, per_output=8,
+            start=9, idle=6, busy=9, run_of_one=36, run_of_two=42, per_run=24, per_output=8,
         ),
         _ZERO_FLOAT,
     ),
