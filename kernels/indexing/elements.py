@@ -68,7 +68,7 @@ class GatherElements(FlatGather):
         return Addressing((x[self.axis],), (strides[self.axis],), indices, others)
 
     def reference(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        coordinates = list(np.indices(indices.shape, sparse=True))
+        coordinates: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
         coordinates[self.axis] = offsets.checked_indices(indices, x.shape[self.axis])
         return np.asarray(x[tuple(coordinates)])
 

@@ -186,7 +186,7 @@ def _whole_numbers(name: str, given: Any) -> np.ndarray:
 def _widths(widths: Any, x: Tensor) -> tuple[tuple[int, int], ...]:
     numbers = _whole_numbers("widths", widths)
     try:
-        pairs = np.broadcast_to(numbers, (x.ndim, 2)) if x.ndim else np.zeros((0, 2))
+        pairs = np.broadcast_to(numbers, (x.ndim, 2)) if x.ndim else np.zeros((0, 2), int)
     except ValueError:
         raise TileflowError(
             f"widths needs a pair (before, after) for each axis of {x!r}, not {widths!r}"
