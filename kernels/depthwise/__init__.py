@@ -1,1 +1,1 @@
-"""Depthwise convolution and its gradients, by vertical multiply-accumulate."""
+"""Depthwise convolution and its gradients, by vertical multiply-accumulate or by SLIC."""

@@ -138,6 +138,16 @@ def estimated(grids: GridList, correlation: Correlation, x: Tensor, target: Targ
     return Candidates({"partition": grids.on_chip}, main, held_bytes)
 
 
+def least_cycles(correlation: Correlation, x: Tensor, target: Target) -> float:
+    """A lower bound for a forward pass or an input gradient: its slots, shared evenly."""
+    rows, cols = (axis.dot_products().terms for axis in (correlation.down, correlation.across))
+    counted = costs.VMAC[correlation.partials.itemsize]
+    per_output = WORKERS * counted.clear.per_output + counted.reduce.per_output
+    per_kernel_row = counted.multiply.per_entry * (cols > 0) + counted.multiply.per_term * cols
+    per_image = len(rows) * len(cols) * per_output + int(rows.sum()) * int(per_kernel_row.sum())
+    return float(x.shape[0] * ceil_div(x.shape[-1], LANES) * per_image / target.total_tiles)
+
+
 def _kinds_of_vertex(grids: GridList) -> np.ndarray:
     """About how many tables a tile needs if it has many vertices. Groups all share theirs."""
     kinds_by_axis = np.minimum(grids.on_chip[:, :GROUPS], KINDS_ALONG_AN_AXIS)

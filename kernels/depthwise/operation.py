@@ -3,6 +3,7 @@
 Images are [batch, height, width, channels] and weights [height, width, channels], all float16.
 `stride` and `dilation` are a number or a pair. `padding` is a number, a pair, or (top, bottom,
 left, right). `partition` pins the grid of vertices: parts of the batch, height, width and channels.
+`method` is `vmac`, `slic`, or `auto` for the faster of those that can run.
 """
 
 import math
@@ -21,14 +22,22 @@ from tileflow import (
     Result,
     Tensor,
     TileflowError,
+    Variant,
 )
 from tileflow.columns import ceil_div
+from tileflow.kernels.depthwise import slic_candidates, slic_spreading
 from tileflow.kernels.depthwise.axes import Axis
-from tileflow.kernels.depthwise.candidates import allowed_grids, check_limits, estimated
+from tileflow.kernels.depthwise.candidates import (
+    allowed_grids,
+    check_limits,
+    estimated,
+    least_cycles,
+)
 from tileflow.kernels.depthwise.correlation import GROUPS, Correlation
 from tileflow.kernels.depthwise.options import (
     IMAGE_DIMS,
     KERNEL_DIMS,
+    Method,
     Options,
     check_channels,
     check_gradient,
@@ -48,7 +57,10 @@ HALF = np.dtype("float16")
 
 
 def conv(graph: Graph, x: Tensor, w: Tensor, **options: Any) -> Tensor:
-    """`x` convolved with `w`. Options: `stride`, `padding`, `dilation`, `partials`, `partition`."""
+    """`x` convolved with `w`.
+
+    The options are `stride`, `padding`, `dilation`, `partials`, `partition` and `method`.
+    """
     check_operand("x", x, IMAGE_DIMS)
     check_operand("w", w, KERNEL_DIMS)
     check_channels(x, w)
@@ -56,7 +68,7 @@ def conv(graph: Graph, x: Tensor, w: Tensor, **options: Any) -> Tensor:
     forward = checked.forward_axes(x.shape[1:3], w.shape[:2])
 
     correlation = _correlation(graph, "y", forward, checked, x)
-    y = elementwise.cast(graph, graph.apply(Convolution(correlation), x, w), HALF)
+    y = _convolved(graph, correlation, checked.method, x, w)
     return _labelled(y, x, forward, ("batch", "out_height", "out_width", "channel"))
 
 
@@ -73,7 +85,7 @@ def conv_grad_input(
 
     axes = [axis.for_input_gradient() for axis in forward]
     correlation = _correlation(graph, "grad_x", axes, checked, grad_y)
-    grad_x = elementwise.cast(graph, graph.apply(Convolution(correlation), grad_y, w), HALF)
+    grad_x = _convolved(graph, correlation, checked.method, grad_y, w)
     return _labelled(grad_x, grad_y, forward, IMAGE_DIMS)
 
 
@@ -108,6 +120,7 @@ class Convolution(Operation):
     """The forward pass or the input gradient, in the type of the partials."""
 
     correlation: Correlation
+    method: Method = "vmac"
 
     @property
     def name(self) -> str:
@@ -123,11 +136,24 @@ class Convolution(Operation):
     def replication(self, chips: int, x: Tensor, w: Tensor) -> Replication:
         return Replication(is_cut=(True, False))
 
+    def variants(self, graph: Graph, x: Tensor, w: Tensor) -> Sequence[Variant]:
+        if self.method != "auto":
+            return [Variant(self)]
+        vmac_bound = least_cycles(self.correlation, x, graph.target)
+        return [
+            Variant(replace(self, method="slic")),
+            Variant(replace(self, method="vmac"), vmac_bound),
+        ]
+
     def candidates(self, graph: Graph, x: Tensor, w: Tensor) -> Candidates:
+        if self.method == "slic":
+            return slic_candidates.estimated(graph, self.correlation, x)
         grids = allowed_grids(graph, self.correlation, x)
         return estimated(grids, self.correlation, x, graph.target)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor, w: Tensor) -> Tensor:
+        if self.method == "slic":
+            return slic_spreading.correlate(graph, self.correlation, choice, x, w)
         return correlate(graph, self.correlation, choice, x, w)
 
 
@@ -211,8 +237,20 @@ def _correlation(
         batch=x.shape[0],
     )
     graph.expect(math.prod(correlation.result_shape(x)) * correlation.partials.itemsize)
-    check_limits(graph, correlation, x)
+    if options.method != "slic":
+        check_limits(graph, correlation, x)
+    elif reason := slic_candidates.obstacle(graph, correlation, x):
+        raise TileflowError(f"method=slic cannot take {reason}; use method=auto or method=vmac")
     return correlation
+
+
+def _convolved(
+    graph: Graph, correlation: Correlation, method: Method, x: Tensor, w: Tensor
+) -> Tensor:
+    """The forward pass or the input gradient, in half."""
+    if method == "auto" and slic_candidates.obstacle(graph, correlation, x):
+        method = "vmac"
+    return elementwise.cast(graph, graph.apply(Convolution(correlation, method), x, w), HALF)
 
 
 def _labelled(
