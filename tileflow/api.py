@@ -29,9 +29,10 @@ from tileflow.results.layer_tables import layer_tables
 from tileflow.results.profiles import profile, with_exceptions
 from tileflow.results.summaries import facts, longest_steps, summary
 from tileflow.results.trees import blank_outputs, joined_outputs, run_tree
+from tileflow.runtime.divisions import Division, Pace, task_width
 from tileflow.runtime.forecasts import Forecast, check_limits, forecast
 from tileflow.runtime.runs import RunOutcome, execute, isolate, whole_run
-from tileflow.runtime.schedulers import check_how, connect, is_temporary, task_width
+from tileflow.runtime.schedulers import check_how, connect, is_temporary
 from tileflow.runtime.tasks import TaskBuilder
 
 MAX_INSPECTED_STEPS = 10_000
@@ -73,10 +74,12 @@ class Plan:
         self.profile: xr.Dataset = profile(self._schedule, self._memory, Findings())
         self.fits: bool = self._memory.fits
         self._remedy = None if self.fits else graph.remedy
+        self._pace = Pace(int(self.profile["count"].sum()), float(self.profile.total_cycles))
+        self._division: Division | None = None  # that of the latest run
 
     def __getstate__(self) -> dict[str, Any]:
-        """The graph and its remedy, which may hold a whole model, are not pickled with a plan."""
-        return self.__dict__ | {"_remedy": None, "_outline": None}
+        """A plan is pickled without its graph, its remedy and what earlier runs worked out."""
+        return self.__dict__ | {"_remedy": None, "_outline": None, "_division": None}
 
     def __repr__(self) -> str:
         return f"{summary(self._tree(self.profile))}\n{self._outlook()}"
@@ -100,8 +103,18 @@ class Plan:
 
     def forecast(self, tiles_per_task: int | str = "auto", threads: int = CPU_COUNT) -> Forecast:
         """The `dask_tasks` and the `host_bytes` of a run on so many threads in all."""
-        width = task_width(tiles_per_task, self._schedule.target.total_tiles, threads)
-        return forecast(self._schedule, width, threads)
+        return forecast(self._schedule, self._width(tiles_per_task, threads), threads)
+
+    def _width(self, tiles_per_task: int | str, threads: int, is_remote: bool = False) -> int:
+        """A cluster keeps several tasks for each thread, to share with Dask workers that join."""
+        tiles, pace = self._schedule.target.total_tiles, None if is_remote else self._pace
+        return task_width(tiles_per_task, tiles, threads, pace)
+
+    def _divided(self, width: int) -> Division:
+        division = self._division
+        if division is None or division.grouping.width != width:
+            division = self._division = Division(self._schedule, width)
+        return division
 
     def run(
         self,
@@ -143,9 +156,10 @@ class Plan:
             )
         meter = self._error_meter(schedule) if errors else None
         with connect(scheduler) as runner, reporting(progress, "running") as report:
-            width = task_width(tiles_per_task, schedule.target.total_tiles, runner.threads)
-            check_limits(schedule, width, runner.threads, runner.is_remote, lazy)
-            run = execute(schedule, runner, width, lazy, report, meter)
+            width = self._width(tiles_per_task, runner.threads, runner.is_remote)
+            expected = forecast(schedule, width, runner.threads)
+            check_limits(schedule, expected, runner.is_remote, lazy)
+            run = execute(schedule, runner, self._divided(width), lazy, report, meter)
         is_as_planned = not run.findings.measured and not run.findings.answers
         found = self.profile if is_as_planned else profile(schedule, self._memory, run.findings)
         found = with_exceptions(found, run.flags)
@@ -169,8 +183,8 @@ class Plan:
                 f"{steps:,} supersteps are too many for one Dask graph (the limit is "
                 f"{MAX_INSPECTED_STEPS:,}); `run` submits them in windows"
             )
-        width = task_width(tiles_per_task, self._schedule.target.total_tiles)
-        tasks, key = whole_run(TaskBuilder(self._schedule, width))
+        division = Division(self._schedule, self._width(tiles_per_task, CPU_COUNT))
+        tasks, key = whole_run(TaskBuilder(self._schedule, division))
         return Delayed(key, tasks)
 
     def draw(self, tiles_per_task: int | str = "auto", *, ax: Any = None) -> Any:

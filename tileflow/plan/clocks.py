@@ -5,12 +5,12 @@ between chips: those chips begin that step together, when the last of them is re
 """
 
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 
 from tileflow.plan.loops import Loop
 
+# Chips whose paces differ very little take long to settle. The mean of so many turns then serves.
 MOST_SETTLING_TURNS = 200
 
 
@@ -39,12 +39,11 @@ def period(order: Loop, timing: Timing) -> float:
     """
     clock = np.zeros(timing.length.shape[1], np.int64)
     seen: dict[bytes, _Moment] = {}
-    for turn in count(1):
+    earlier = _Moment(0, clock.copy(), {})
+    for turn in range(1, MOST_SETTLING_TURNS + 1):
         pattern = b"".join(delay.tobytes() for delay in _run_loop(order, timing, clock).values())
-        # Chips whose paces differ very little can take long to settle. They are then near enough.
-        if turn == MOST_SETTLING_TURNS:
-            pattern = next(reversed(seen))
-        if earlier := seen.get(pattern):
+        if pattern in seen:
+            earlier = seen[pattern]
             break
         seen[pattern] = _Moment(turn, clock.copy(), {})
     return float((clock - earlier.clock).max() / (turn - earlier.turn))

@@ -28,7 +28,7 @@ def errors_group(errors: Sequence[LayerError], profile: xr.Dataset) -> xr.Datase
         "became_nan": [each.has_nan for each in errors],
     }
     for name, is_seen in in_values.items():
-        by_step = folded(profile, name).by_chip(np.max).any(axis=1)
+        by_step = folded(profile, name).by_chip(np.max).max(axis=1)
         is_flagged = np.array([by_step[each.steps].any() for each in errors], bool)
         variables[name] = "layer", is_flagged | np.array(is_seen, bool), {}
     coords = {

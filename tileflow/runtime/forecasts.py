@@ -9,11 +9,13 @@ from dask.base import is_dask_collection
 
 from tileflow.columns import total
 from tileflow.errors import TileflowError, size_in_words
+from tileflow.graph.layouts import Site
 from tileflow.plan.expansion import on_machine
-from tileflow.plan.schedules import Schedule
-from tileflow.plan.supersteps import Operand, Superstep, Transfer
+from tileflow.plan.schedules import Schedule, Step
+from tileflow.plan.supersteps import Operand, Superstep, Transfer, remembered
 from tileflow.runtime.grouping import Grouping, TaskDeliveries
 from tileflow.runtime.host_io import is_lazy
+from tileflow.targets import Target
 
 MAX_TASKS = 10**8
 TASK_BYTES = 4000  # that Dask and Python need to describe one
@@ -39,11 +41,9 @@ def forecast(schedule: Schedule, tiles_per_task: int, threads: int) -> Forecast:
     return Forecast(_input_tasks(schedule, grouping) + step_tasks, max(at_start, in_steps, at_end))
 
 
-def check_limits(
-    schedule: Schedule, tiles_per_task: int, threads: int, remote: bool, lazy: bool
-) -> None:
+def check_limits(schedule: Schedule, expected: Forecast, remote: bool, lazy: bool) -> None:
     """Refuse a run with too many tasks, or one that needs more memory than this computer has."""
-    tasks, nbytes = forecast(schedule, tiles_per_task, threads)
+    tasks, nbytes = expected
     if (
         tasks > MAX_TASKS and schedule.expected_order.is_fixed
     ):  # a conditional loop may end at any turn
@@ -80,13 +80,23 @@ def _held_bytes(schedule: Schedule) -> np.ndarray:
 
 
 def _step_forecasts(schedule: Schedule, grouping: Grouping, threads: int) -> list[Forecast]:
-    """That of each step. Equal steps are worked out once."""
-    kinds = [(step.superstep, step.site) for step in schedule.steps]
-    by_kind = {
-        kind: _superstep_forecast(on_machine(*kind, schedule.target), grouping, threads)
-        for kind in set(kinds)
-    }
-    return [by_kind[kind] for kind in kinds]
+    """That of each step. Equal steps are worked out once, for all of a plan's runs."""
+    target = schedule.target
+    return [_known_forecast(step, target, grouping, threads) for step in schedule.steps]
+
+
+def _known_forecast(step: Step, target: Target, grouping: Grouping, threads: int) -> Forecast:
+    known, key = _forecasts_of(step.superstep), (step.site, grouping.width, threads)
+    if key not in known:
+        expanded = on_machine(step.superstep, step.site, target)
+        known[key] = _superstep_forecast(expanded, grouping, threads)
+    return known[key]
+
+
+@remembered
+def _forecasts_of(step: Superstep) -> dict[tuple[Site, int, int], Forecast]:
+    """Those that have been worked out, by site, tiles in a task, and threads."""
+    return {}
 
 
 @dataclass

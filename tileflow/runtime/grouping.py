@@ -25,6 +25,7 @@ class Grouping:
 
     def __init__(self, tiles: int, tiles_per_task: int, alone: int | None = None) -> None:
         """Group so many tiles evenly, but give the tile `alone` a task of its own."""
+        self.width = tiles_per_task
         around_alone = [] if alone is None else [alone, alone + 1]
         self.edges = np.unique([*range(0, tiles, tiles_per_task), tiles, *around_alone])
         self.tasks = len(self.edges) - 1

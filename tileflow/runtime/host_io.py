@@ -42,7 +42,7 @@ def load_tasks(builder: TaskBuilder) -> list[Task]:
             continue
         key = builder.memory_key(each.allocation)
         flat_inputs[key] = np.asarray(each.values, each.allocation.dtype).ravel()
-        for task, packing in grouping.packings(each.on_machine(schedule.target)):
+        for task, packing in builder.division.packings(each).items():
             packings[task][key] = packing
 
     all_workers = starting_workers(schedule.target.total_tiles, schedule.settings).ravel()
@@ -77,7 +77,7 @@ def fill_tasks(builder: TaskBuilder) -> Tasks:
 
 def _generating_tasks(builder: TaskBuilder, generated: Input) -> dict[int, Task]:
     """What makes each task's part of a generated input."""
-    packings = builder.grouping.packings(generated.on_machine(builder.schedule.target))
+    packings = builder.division.packings(generated).items()
     function = generated.values.function
     return {task: Task(None, tiles.generate, packing, function) for task, packing in packings}
 

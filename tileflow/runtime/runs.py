@@ -21,8 +21,9 @@ from tileflow.plan.supersteps import Measured
 from tileflow.plan.totals import Findings
 from tileflow.progress import Progress
 from tileflow.runtime import host_io, tiles
+from tileflow.runtime.divisions import Division, task_width
 from tileflow.runtime.probing import Observer, Prober
-from tileflow.runtime.schedulers import Local, Runner, task_width
+from tileflow.runtime.schedulers import Local, Runner
 from tileflow.runtime.task_data import Observations, TaskMemory
 from tileflow.runtime.tasks import TaskBuilder, Tasks, Window, keys_of
 
@@ -41,12 +42,17 @@ class RunOutcome(NamedTuple):
 
 
 def execute(
-    schedule: Schedule, runner: Runner, tiles_per_task: int, lazy: bool, progress: Progress, observer: Observer | None = None,
+    schedule: Schedule,
+    runner: Runner,
+    division: Division,
+    lazy: bool,
+    progress: Progress,
+    observer: Observer | None = None,
 ) -> RunOutcome:
     """Run a schedule. If a cluster loses data, the run goes on from its latest checkpoint."""
     runner.require(_users_code(schedule))
-    builder = TaskBuilder(schedule, tiles_per_task, probes=observer.probes if observer else ())
-    run = _Run(builder, runner, progress, observer and Prober(builder, observer))
+    builder = TaskBuilder(schedule, division, observer.probes if observer else ())
+    run = _Run(builder, runner, progress, Prober(builder, observer) if observer else None)
     try:
         return runner.persevere(partial(run.finish, lazy), lambda: run.checkpoint.steps)
     finally:
@@ -77,7 +83,8 @@ def isolate(
     schedule: Schedule, step: int, tile: int, iteration: int
 ) -> Callable[[], dict[str, np.ndarray]]:
     """Run up to one tile's task in an iteration of a step, and return that as a plain function."""
-    builder = TaskBuilder(schedule, task_width("auto", schedule.target.total_tiles), alone=tile)
+    width = task_width("auto", schedule.target.total_tiles)
+    builder = TaskBuilder(schedule, Division(schedule, width, alone=tile))
     run = _Run(builder, Local("threads"), _unreported)
     run.advance(until=(step, iteration))
     events_left = islice(schedule.order.course(builder.answers), run.steps_done, None)
@@ -123,7 +130,9 @@ def _read_memory(path: Path) -> TaskMemory:
 class _Run:
     """Gives a builder's tasks to a runner, a window at a time."""
 
-    def __init__(self, builder: TaskBuilder, runner: Runner, progress: Progress, prober: Prober | None = None) -> None:
+    def __init__(
+        self, builder: TaskBuilder, runner: Runner, progress: Progress, prober: Prober | None = None
+    ) -> None:
         self._builder, self._runner, self._progress = builder, runner, progress
         self._prober = prober
         self._most_steps = int(builder.schedule.counts.sum())  # conditional loops may end early

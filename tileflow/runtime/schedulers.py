@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import dask.config
 import dask.local
@@ -13,8 +13,8 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
 from tileflow.errors import TileflowError, unknown
-from tileflow.parameters import Count, convert
 from tileflow.progress import Progress
+from tileflow.runtime.divisions import task_width
 from tileflow.runtime.tasks import Tasks
 
 T = TypeVar("T")
@@ -91,14 +91,6 @@ class Local:
 
     def persevere(self, attempt: Callable[[], T], gains: Callable[[], int]) -> T:
         return attempt()
-
-
-def task_width(tiles_per_task: int | str, tiles: int, threads: int = CPU_COUNT) -> int:
-    """Tiles in a task. `auto` is one up to 64 tiles, then enough tasks to keep the threads busy."""
-    width = convert("tiles_per_task", tiles_per_task, Count | Literal["auto"])
-    if width != "auto":
-        return int(width)
-    return 1 if tiles <= 64 else min(512, -(-tiles // (4 * threads)))
 
 
 def check_how(scheduler: Any, tiles_per_task: int | str) -> None:

@@ -30,9 +30,6 @@ class MemoryKey(NamedTuple):
     def of(allocation: Allocation) -> "MemoryKey":
         return MemoryKey(allocation.number, allocation.first, allocation.last + allocation.kept)
 
-    def outlives(self, step: int) -> bool:
-        return self.first_step <= step < self.stop_step
-
 
 class Observations(NamedTuple):
     """What only a run can tell about a task's tiles."""

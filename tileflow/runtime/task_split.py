@@ -28,6 +28,8 @@ from tileflow.runtime.task_data import (
     TaskWork,
 )
 
+ARRAY_BYTES = 250  # that Python needs to describe an array, with its share of what holds it
+
 Spans = Sequence[tuple[int, slice]]  # each task that has vertices of a call, and which they are
 
 
@@ -78,6 +80,20 @@ class SplitSuperstep:
             self._split_transfer(number, transfer)
         for number, call in enumerate(step.calls):
             self._split_call(number, call)
+        self._landings.clear()
+
+    @property
+    def nbytes(self) -> int:
+        """About how much host memory it holds."""
+        tables = [each.packing.table for parcels in self.parcels.values() for each in parcels]
+        for tensor in *self.host.reads, *self.host.writes:
+            tables += [*tensor.unpackings.values(), *(x.table for x in tensor.packings.values())]
+        for work in self.work.values():
+            tables += [receipt.table for receipt in work.receipts]
+            for call in work.calls:
+                fields = (x for x in call.fields.values() if not isinstance(x, np.ndarray))
+                tables += [column for x in fields for column in (x.offset, x.shape, x.first)]
+        return sum(table.nbytes + ARRAY_BYTES for table in tables)
 
     def _split_transfer(self, number: int, transfer: Transfer) -> None:
         grouping = self._grouping

@@ -16,15 +16,12 @@ from typing import Any
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from tileflow.graph.layouts import Site
 from tileflow.graph.mappings import batch_of
 from tileflow.plan.doubts import Unwritten
-from tileflow.plan.expansion import on_machine
 from tileflow.plan.loops import Condition, Loop, Question
-from tileflow.plan.schedules import Allocation, Probe, Schedule, Step
-from tileflow.plan.supersteps import Superstep
+from tileflow.plan.schedules import Allocation, Probe, Schedule
 from tileflow.runtime import host_calls, tiles
-from tileflow.runtime.grouping import Grouping
+from tileflow.runtime.divisions import Division, SplitCache
 from tileflow.runtime.host_calls import HostTraffic
 from tileflow.runtime.task_data import MemoryKey, StepTurn
 from tileflow.runtime.task_split import SplitSuperstep
@@ -70,19 +67,15 @@ class TaskBuilder:
     """
 
     def __init__(
-        self,
-        schedule: Schedule,
-        tiles_per_task: int,
-        alone: int | None = None,
-        probes: Sequence[Probe] = (),
+        self, schedule: Schedule, division: Division, probes: Sequence[Probe] = ()
     ) -> None:
-        self.schedule, self.probes = schedule, probes
+        self.schedule, self.division, self.probes = schedule, division, probes
         # By allocation: the last step that it must outlast for a probe. Later probes come last.
         self._probed = {x.output.allocation: x.last_step for x in probes if x.output}
-        self.grouping = Grouping(schedule.target.total_tiles, tiles_per_task, alone)
+        self.grouping = division.grouping
         self.first_tile: list[int] = self.grouping.edges[:-1].tolist()  # of each task
         self.answers: list[bool] = []  # to the conditional loops' questions so far
-        self._splits = _SplitCache(schedule, self.grouping)
+        self._splits = SplitCache(schedule, division)
         self.restart()
 
     def restart(self) -> None:
@@ -215,28 +208,6 @@ class TaskBuilder:
         part_start = self.grouping.bounds(allocation.on_machine(self.schedule.target))[task]
         key, address = self.key("flag", len(self.answers), task), condition.address - part_start
         return Task(key, tiles.is_set, self.memory_key(allocation), address, self.memories[task])
-
-
-class _SplitCache:
-    """Keeps each split superstep for as long as the run may need it again, since they are large."""
-
-    def __init__(self, schedule: Schedule, grouping: Grouping) -> None:
-        self._schedule, self._grouping = schedule, grouping
-        self._splits: dict[tuple[Superstep, Site], SplitSuperstep] = {}
-        self._uses_left: Counter[tuple[Superstep, Site]] = Counter()
-
-    def expect_whole_run(self) -> None:
-        self._uses_left.clear()
-        for step, count in zip(self._schedule.steps, self._schedule.counts.tolist(), strict=True):
-            self._uses_left[step.superstep, step.site] += count
-
-    def use(self, step: Step) -> SplitSuperstep:
-        key = step.superstep, step.site
-        if key not in self._splits:
-            expanded = on_machine(step.superstep, step.site, self._schedule.target)
-            self._splits[key] = SplitSuperstep(expanded, self._grouping)
-        self._uses_left[key] -= 1
-        return self._splits[key] if self._uses_left[key] > 0 else self._splits.pop(key)
 
 
 def _identity(item: int | Loop) -> object:

@@ -112,7 +112,8 @@ def superstep(work: TaskWork, turn: StepTurn, memory: TaskMemory, *messages: Mes
 
     changed = {turn.memory_keys[buffer]: part for buffer, part in buffers.current.items()}
     parts = {**memory.parts, **changed}
-    live = {key: part for key, part in parts.items() if key.outlives(turn.step)}
+    step = turn.step
+    live = {key: part for key, part in parts.items() if key.first_step <= step < key.stop_step}
     return TaskMemory(live, workers, observations)
 
 
