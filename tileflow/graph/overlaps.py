@@ -30,12 +30,16 @@ class Cells(NamedTuple):
     low: np.ndarray  # [cells, frame]: its first coordinates
     at: Boxes  # its extent in the frame, and the addresses of its elements
 
+    def only(self, rows: np.ndarray) -> "Cells":
+        return Cells(self.box[rows], self.low.take(rows, 0), self.at[rows])
+
 
 class _Tree(NamedTuple):
     """A binary tree of bounding boxes over cells. Node k has the children 2k and 2k + 1."""
 
     cells: Cells
     order: np.ndarray  # the cell of each leaf
+    rank: np.ndarray | None  # of each leaf by its address, unless they are in that order
     low: np.ndarray  # [nodes, frame]
     high: np.ndarray
 
@@ -64,15 +68,15 @@ class BoxIndex:
             tree = self._trees[frame.tobytes()] = _tree(cut(self._boxes, self._at, frame), frame)
         x, y = cut(a, at_a, frame), tree.cells
         i, j = _join(x, tree)
-        low = np.maximum(x.low[i], y.low[j])
-        shape = np.minimum(x.low[i] + x.at.shape[i], y.low[j] + y.at.shape[j]) - low
+        x, y = x.only(i), y.only(j)
+        low = np.maximum(x.low, y.low)
+        shape = np.minimum(x.low + x.at.shape, y.low + y.at.shape) - low
 
-        def locate(cells: Cells, k: np.ndarray) -> Boxes:
-            strides = cells.at.strides[k]
-            skipped = np.einsum("ij,ij->i", low - cells.low[k], strides)
-            return Boxes(cells.at.offset[k] + skipped, shape, strides)
+        def locate(cells: Cells) -> Boxes:
+            skipped = np.einsum("ij,ij->i", low - cells.low, cells.at.strides)
+            return Boxes(cells.at.offset + skipped, shape, cells.at.strides)
 
-        return Overlap(x.box[i], y.box[j], locate(x, i), locate(y, j))
+        return Overlap(x.box, y.box, locate(x), locate(y))
 
 
 def clash(boxes: Boxes) -> tuple[int, int, int] | None:
@@ -114,6 +118,36 @@ def _choose_frame(extents: Counter[int]) -> np.ndarray:
 
 def cut(boxes: Boxes, at: Boxes, frame: np.ndarray) -> Cells:
     """Cut simplified boxes, with their second addresses, into the cells of a frame."""
+    return _as_cells(boxes, at, frame) or _cut_axis_by_axis(boxes, at, frame)
+
+
+def _as_cells(boxes: Boxes, at: Boxes, frame: np.ndarray) -> Cells | None:
+    """The boxes, if each of them is one cell already."""
+    if not boxes.size.all():
+        return None
+    extent, steps = np.ones((2, len(boxes), len(frame)), np.int64)
+    for axis in range(boxes.rank):
+        count = boxes.shape[:, axis]
+        for level, stride in enumerate(frame):
+            lies_along = (boxes.strides[:, axis] == stride) & (count > 1)
+            np.copyto(extent[:, level], count, where=lies_along)
+            np.copyto(steps[:, level], at.strides[:, axis], where=lies_along)
+    addresses, low = Boxes(at.offset, extent, steps), _coordinates(boxes.offset, frame)
+    has_every_axis = (addresses.size == boxes.size).all()
+    if has_every_axis and (low[:, 1:] + extent[:, 1:] <= frame[:-1] // frame[1:]).all():
+        return Cells(np.arange(len(boxes)), low, addresses)
+    return None
+
+
+def _coordinates(address: np.ndarray, frame: np.ndarray) -> np.ndarray:
+    coordinates = np.empty((len(address), len(frame)), np.int64)
+    for level, stride in enumerate(frame):
+        coordinates[:, level] = index = address // stride
+        address = address - index * stride
+    return coordinates
+
+
+def _cut_axis_by_axis(boxes: Boxes, at: Boxes, frame: np.ndarray) -> Cells:
     # One row for each cell: its box, offset, second offset, the count and second stride of the
     # axis being cut, and then its extent and its second stride along each axis of the frame.
     BOX, OFFSET, AT, COUNT, STEP, EXTENT = range(6)
@@ -163,8 +197,7 @@ def cut(boxes: Boxes, at: Boxes, frame: np.ndarray) -> Cells:
         run = np.concatenate([rows[stride == frame[0]], carried])
         rows = np.concatenate([*done, span(run, 0, run[:, COUNT])])
     rows = rows[np.lexsort((rows[:, OFFSET], rows[:, BOX]))]
-    low = rows[:, OFFSET, None] // frame
-    low[:, 1:] %= frame[:-1] // frame[1:]
+    low = _coordinates(rows[:, OFFSET], frame)
     return Cells(rows[:, BOX], low, Boxes(rows[:, AT], rows[:, EXTENT:STEPS], rows[:, STEPS:]))
 
 
@@ -174,7 +207,11 @@ def _is_in(strides: np.ndarray, frame: np.ndarray) -> np.ndarray:
 
 
 def _tree(y: Cells, frame: np.ndarray) -> _Tree:
-    order = np.argsort(y.low @ frame, kind="stable")
+    order, rank = np.argsort(y.low @ frame, kind="stable"), None
+    if axis := _thinnest_axis(y):
+        # Neighbours along that axis have the tightest bounding boxes.
+        rank = np.argsort(y.low[order, axis], kind="stable")
+        order = order[rank]
     y_low, y_high = y.low[order], (y.low + y.at.shape)[order]
     leaves = 1 << max(len(y_low) - 1, 0).bit_length()
     low = np.full((2 * leaves, y_low.shape[1]), np.iinfo(np.int64).max)
@@ -184,19 +221,34 @@ def _tree(y: Cells, frame: np.ndarray) -> _Tree:
         left, right = (slice(2 * leaves + side, 4 * leaves, 2) for side in (0, 1))
         np.minimum(low[left], low[right], out=low[leaves : 2 * leaves])
         np.maximum(high[left], high[right], out=high[leaves : 2 * leaves])
-    return _Tree(y, order, low, high)
+    return _Tree(y, order, rank, low, high)
+
+
+def _thinnest_axis(cells: Cells) -> int:
+    """The axis of which the cells each cover the least share."""
+    if not len(cells.box):
+        return 0
+    axes = zip(cells.low.T, cells.at.shape.T, strict=True)
+    return int(np.argmin([size.sum() / ((low + size).max() - low.min()) for low, size in axes]))
 
 
 def _join(x: Cells, tree: _Tree, limit: int = 2**62) -> tuple[np.ndarray, ...]:
-    """Up to `limit` pairs of one of `x` and one of the tree's cells that meet."""
+    """Up to `limit` pairs of one of `x` and one of the tree's cells that meet.
+
+    They are in the order of `x`, and then of the other cell's address.
+    """
     x_low, x_high = np.ascontiguousarray(x.low), np.ascontiguousarray(x.low + x.at.shape)
     room = 4 * (len(x_low) + len(tree.order))
     while True:
         pairs = np.empty((2, min(room, limit)), np.int64)
         found = _search(x_low, x_high, tree.low, tree.high, pairs, limit)
         if found <= room:
-            return pairs[0, :found], tree.order[pairs[1, :found]]
+            break
         room = found
+    cell, leaf = pairs[:, :found]
+    if tree.rank is not None:
+        leaf = leaf[np.argsort(cell * len(tree.rank) + tree.rank[leaf], kind="stable")]
+    return cell, tree.order[leaf]
 
 
 @jit

@@ -22,7 +22,15 @@ import numpy as np
 
 from tileflow.columns import distinct, pick, starts, total
 from tileflow.plan import code
-from tileflow.plan.messages import ABSENT, Deliveries, Messages, find, messages_of
+from tileflow.plan.messages import (
+    ABSENT,
+    Deliveries,
+    Messages,
+    PricedMessages,
+    find,
+    messages_of,
+    numbered,
+)
 from tileflow.plan.supersteps import Superstep, remembered
 from tileflow.targets import MAX_TILES, WORD_BYTES, Target
 
@@ -75,7 +83,7 @@ class _Sends:
     sender: np.ndarray
     digest: np.ndarray  # equal for the same bytes of the same buffer, from the same tile
     chip: np.ndarray
-    listener: np.ndarray  # one of the tiles that hear it on that chip
+    listener: np.ndarray  # one of the tiles that hear it on that chip, if the step can relay
     nbytes: np.ndarray
     words: np.ndarray
     instructions: np.ndarray
@@ -107,11 +115,15 @@ def exchange_load(step: Superstep) -> ExchangeLoad:
             _add_receipts(load, messages, target)
             _add_copies(load, messages, target)
             _add_interchip_receipts(load, messages, audiences, target)
-            sends.append(_sends(messages, audiences, transfer.source.key))
-            load.messages.append(messages)
+            sends.append(_sends(messages, audiences, transfer.source.key, _can_relay(step)))
+            load.messages.append(messages.to_keep())
     if sends:
         _add_sends(load, _Sends.concatenate(sends), step)
     return load
+
+
+def _can_relay(step: Superstep) -> bool:
+    return step.may_relay and step.target.ipus > 2
 
 
 def _no_load(target: Target) -> ExchangeLoad:
@@ -123,22 +135,20 @@ def _no_load(target: Target) -> ExchangeLoad:
     return ExchangeLoad(**zeros)
 
 
-def _audiences(messages: Messages, target: Target) -> _Audiences:
+def _audiences(messages: PricedMessages, target: Target) -> _Audiences:
     """Group a transfer's deliveries by their parcel and by their receiver's chip."""
 
     def key(parcel: np.ndarray, tile: np.ndarray) -> np.ndarray:
         return parcel * target.ipus + tile // target.tiles
 
     deliveries = messages.deliveries
-    keys, of_delivery, listeners = np.unique(
-        key(deliveries.parcel, deliveries.receiver), return_inverse=True, return_counts=True
-    )
+    keys, of_delivery = numbered(key(deliveries.parcel, deliveries.receiver))
     at_home = find(keys, key(messages.parcel, messages.sender))
     parcel, chip = np.divmod(keys, target.ipus)
-    return _Audiences(parcel, chip, listeners, of_delivery, at_home)
+    return _Audiences(parcel, chip, np.bincount(of_delivery), of_delivery, at_home)
 
 
-def _add_receipts(load: ExchangeLoad, messages: Messages, target: Target) -> None:
+def _add_receipts(load: ExchangeLoad, messages: PricedMessages, target: Target) -> None:
     """Add what each tile receives in one transfer."""
     receiver, passage = messages.deliveries.receiver, messages.passage
     message_count, fragments = messages.from_others(1), messages.from_others(passage.receives)
@@ -164,7 +174,7 @@ def _neighbours_deliveries(deliveries: Deliveries, target: Target) -> np.ndarray
     return np.where(other_place < target.tiles, found, ABSENT)
 
 
-def _add_copies(load: ExchangeLoad, messages: Messages, target: Target) -> None:
+def _add_copies(load: ExchangeLoad, messages: PricedMessages, target: Target) -> None:
     """Add the copies after one transfer: of what a tile holds itself, and of what has arrived."""
     deliveries, passage = messages.deliveries, messages.passage
     cycles = messages.from_itself(messages.copy_cycles) * ~deliveries.in_place
@@ -183,7 +193,7 @@ def _add_copies(load: ExchangeLoad, messages: Messages, target: Target) -> None:
 
 
 def _add_interchip_receipts(
-    load: ExchangeLoad, messages: Messages, audiences: _Audiences, target: Target
+    load: ExchangeLoad, messages: PricedMessages, audiences: _Audiences, target: Target
 ) -> None:
     """What an audience's own chip does not send to it must come over the links."""
     if target.ipus > 1:
@@ -194,7 +204,9 @@ def _add_interchip_receipts(
         np.add.at(load.interchip_bytes_received, deliveries.receiver, from_other_chips)
 
 
-def _sends(messages: Messages, audiences: _Audiences, buffer_key: int) -> _Sends:
+def _sends(
+    messages: PricedMessages, audiences: _Audiences, buffer_key: int, can_relay: bool
+) -> _Sends:
     """Pair each message with each audience of its parcel that has a tile other than its sender."""
     audiences_of_parcel = np.bincount(audiences.parcel, minlength=messages.deliveries.parcels)
     message, audience = pick(audiences_of_parcel, messages.parcel)
@@ -202,11 +214,14 @@ def _sends(messages: Messages, audiences: _Audiences, buffer_key: int) -> _Sends
     sender_listens = is_senders_chip & (messages.own_delivery[message] != ABSENT)
     leaves_tile = audiences.listeners[audience] - sender_listens > 0
     message, audience = message[leaves_tile], audience[leaves_tile]
+    listener = sender = messages.sender[message]
+    if can_relay:
+        listener = _listeners_in_turn(messages.deliveries, audiences, audience, message)
     return _Sends(
-        sender=messages.sender[message],
+        sender=sender,
         digest=messages.digest[message] + buffer_key * MAX_TILES,
         chip=audiences.chip[audience],
-        listener=_listeners_in_turn(messages.deliveries, audiences, audience, message),
+        listener=listener,
         nbytes=messages.nbytes[message],
         words=messages.passage.words[message],
         instructions=messages.passage.sends[message],
@@ -225,14 +240,14 @@ def _listeners_in_turn(
 def _add_sends(load: ExchangeLoad, sends: _Sends, step: Superstep) -> None:
     """Add what each tile packs and sends. A payload is packed once, and goes to a chip once."""
     target = step.target
-    example, payload = distinct(sends.digest)
+    example, payload = _payloads(sends.digest, target)
     _add_packing(load, sends.only(example[sends.packing_cycles[example] > 0]))
     if target.ipus > 1:
         example, _ = distinct(payload, sends.chip)
     if len(example) < len(payload):
         example = np.sort(example)
         sends, payload = sends.only(example), payload[example]
-    if step.may_relay and target.ipus > 2:
+    if _can_relay(step):
         sends, load.relay_rounds = _relayed_if_faster(sends, payload, target)
 
     np.add.at(load.bytes_sent, sends.sender, sends.nbytes)
@@ -246,6 +261,14 @@ def _add_sends(load: ExchangeLoad, sends: _Sends, step: Superstep) -> None:
     sender, chip, nbytes = sends.sender[crosses], sends.chip[crosses], sends.nbytes[crosses]
     np.add.at(load.interchip_bytes_sent, sender, nbytes)
     np.add.at(load.between_chips, (sender // target.tiles, chip), nbytes)
+
+
+def _payloads(digest: np.ndarray, target: Target) -> tuple[np.ndarray, np.ndarray]:
+    """A send of each payload, and the payload of each send."""
+    # On one chip they seldom repeat, and to see that is much faster than to put them in order.
+    if target.ipus == 1 and np.diff(np.sort(digest)).all():
+        return np.arange(len(digest)), np.arange(len(digest))
+    return distinct(digest)
 
 
 def _add_packing(load: ExchangeLoad, packed: _Sends) -> None:

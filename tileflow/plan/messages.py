@@ -22,7 +22,7 @@ All the tables here are columns, and a column named after another table, such as
 numbers of that table.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from tileflow.targets import LEAST_PAIRED_BYTES, WORD_BYTES, Target
 
 ABSENT = -1  # in place of a row that was looked for
 SHORTEST_RUN_BYTES = 8  # a shorter run is smaller than the instructions that would move it
+DENSE_RANGE = 16  # times their count; labels below that are faster to mark off than to sort
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,12 @@ class Deliveries:
 
     def find(self, tile: np.ndarray, parcel: np.ndarray) -> np.ndarray:
         """The row of the delivery of each of these parcels to each of these tiles, or ABSENT."""
-        return find(self.receiver * self.parcels + self.parcel, tile * self.parcels + parcel)
+        if len(self.parcel) == self.parcels:  # each has one delivery, so there is no need to search
+            row = np.empty(self.parcels, np.int64)
+            row[self.parcel] = np.arange(self.parcels)
+            return np.where(self.receiver[row[parcel]] == tile, row[parcel], ABSENT)
+        parcels = np.int64(self.parcels)  # so that the keys are wide even if the columns are not
+        return find(self.receiver * parcels + self.parcel, tile * parcels + parcel)
 
 
 @dataclass(frozen=True)
@@ -73,11 +79,29 @@ class Messages:
     parcel: np.ndarray
     sender: np.ndarray
     nbytes: np.ndarray
-    digest: np.ndarray  # equal for messages of the same bytes from the same tile
     own_delivery: np.ndarray  # of its parcel to its own sender, or ABSENT if there is none
+
+
+@dataclass(frozen=True)
+class PricedMessages(Messages):
+    """The same, with the columns that are needed only until their superstep's load is known."""
+
+    digest: np.ndarray  # equal for messages of the same bytes from the same tile
     copy_cycles: np.ndarray  # to copy it within a tile, apart from the fixed cost
     passage: Passage
     loose_end: np.ndarray  # [deliveries]: ragged bytes that need no patch, as only padding follows
+
+    def to_keep(self) -> Messages:
+        """Only who sends what to whom, in narrow columns, since a plan holds it for good."""
+
+        def narrow(*columns: np.ndarray) -> list[np.ndarray]:
+            return [column.astype(np.int32) for column in columns]
+
+        receiver, wanted = narrow(self.deliveries.receiver, self.deliveries.parcel)
+        deliveries = replace(self.deliveries, receiver=receiver, parcel=wanted)
+        parcel, sender, own_delivery = narrow(self.parcel, self.sender, self.own_delivery)
+        # A view of the bytes would keep all the other columns of their runs.
+        return Messages(deliveries, parcel, sender, self.nbytes.copy(), own_delivery)
 
     def from_others(self, amount: np.ndarray | int) -> np.ndarray:
         """Sum an amount over the messages that each delivery gets from other tiles."""
@@ -93,7 +117,7 @@ class Messages:
         return own
 
 
-def messages_of(transfer: Transfer, target: Target) -> Messages | None:
+def messages_of(transfer: Transfer, target: Target) -> PricedMessages | None:
     """A transfer's messages, or None if it moves nothing."""
     parcel_of_region, deliveries = _deliveries(transfer)
     piece = np.flatnonzero(parcel_of_region[transfer.region] != ABSENT)
@@ -107,7 +131,7 @@ def messages_of(transfer: Transfer, target: Target) -> Messages | None:
     copy_cycles = target.copy_work(
         runs.nbytes, runs.joint_runs, runs.word_bytes, runs.subword_bytes
     ).astype(np.int64)
-    return Messages(
+    return PricedMessages(
         deliveries=deliveries,
         parcel=parcel,
         sender=sender,
@@ -136,9 +160,7 @@ def _deliveries(transfer: Transfer) -> tuple[np.ndarray, Deliveries]:
     is_moved = np.zeros(transfer.regions, bool)
     is_moved[transfer.wanted[~transfer.in_place]] = True
     parcel_of_region = np.full(transfer.regions, ABSENT)
-    labels, parcel_of_region[is_moved] = np.unique(
-        transfer.shipping.parcel[is_moved], return_inverse=True
-    )
+    labels, parcel_of_region[is_moved] = numbered(transfer.shipping.parcel[is_moved])
     rows = np.flatnonzero(is_moved[transfer.wanted])
     receiver, parcel = transfer.receiver[rows], parcel_of_region[transfer.wanted[rows]]
     _, example = np.unique(receiver * len(labels) + parcel, return_index=True)
@@ -185,6 +207,18 @@ def _passage(runs: Runs, copy_cycles: np.ndarray, is_padded: bool) -> Passage:
         ragged_bytes=ragged_bytes,
         may_pair=is_in_vectors & (runs.nbytes >= LEAST_PAIRED_BYTES),
     )
+
+
+def numbered(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each label's place among them. None is negative."""
+    limit = labels.max(initial=0) + 1
+    if limit > DENSE_RANGE * len(labels):
+        return np.unique(labels, return_inverse=True)
+    occurs = np.zeros(limit, bool)
+    occurs[labels] = True
+    occurring, place = np.flatnonzero(occurs), np.empty(limit, np.int64)
+    place[occurring] = np.arange(len(occurring))
+    return occurring, place[labels]
 
 
 def find(keys: np.ndarray, sought: np.ndarray) -> np.ndarray:
