@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tileflow.columns import ceil_div, starts
+from tileflow.columns import ceil_div, expand, starts
 
 THIN = 0.1  # a row or a column is thin if it has at most this share of the mean count of blocks
 
@@ -92,12 +92,16 @@ def tiles_of_bands(blocks: np.ndarray, tiles: np.ndarray, pair: int) -> np.ndarr
     A band gets its proportion, rounded down to pairs, and the last band all that is left. If that
     is nothing, the whole row is 0.
     """
-    tiles, count = tiles[:, None], np.count_nonzero(blocks, axis=1, keepdims=True)
-    later_bands = count - 1 - np.arange(blocks.shape[1])
-    proportion = blocks * tiles // blocks.sum(axis=1, keepdims=True)
+    count, all_blocks = np.count_nonzero(blocks, axis=1), blocks.sum(axis=1)
+    way, band = expand(count - 1)  # all the bands but the last
+    its_blocks, later_bands = blocks[way, band], count[way] - 1 - band
+    proportion = its_blocks * tiles[way] // all_blocks[way]
     offered = np.where(proportion > 0, proportion, pair)
-    useful = ceil_div(blocks, np.maximum(ceil_div(blocks, offered), 1))
-    taken = np.minimum(ceil_div(useful, pair), offered // pair) * pair
-    taken = np.maximum(np.minimum(taken, tiles - later_bands * pair), pair) * (later_bands > 0)
-    left = tiles - taken.sum(axis=1, keepdims=True)
-    return np.asarray(np.where(later_bands == 0, left, taken) * (left > 0))
+    useful = ceil_div(its_blocks, ceil_div(its_blocks, offered))
+    wanted = np.minimum(ceil_div(useful, pair), offered // pair) * pair
+    taken = np.zeros_like(blocks)
+    taken[way, band] = np.maximum(np.minimum(wanted, tiles[way] - later_bands * pair), pair)
+    left = tiles - taken.sum(axis=1)
+    taken[np.arange(len(count)), count - 1] = left
+    taken[left <= 0] = 0
+    return taken

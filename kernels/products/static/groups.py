@@ -65,7 +65,8 @@ class SumVertices:
     def longest_first(self) -> "SumVertices":
         """A supervisor gives each vertex to a worker that is free, and tileflow deals them in turn.
 
-        In this order the two agree well, since no worker gets a long one while another has none.
+        In this order no worker gets a long one while another has none. Past six vertices the turns
+        can still be a tenth slower, since the seventh joins the longest.
         """
         order = np.argsort(-np.bincount(self.reads.owner, self.reads.size), kind="stable")
         place = np.argsort(order)

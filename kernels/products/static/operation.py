@@ -4,18 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tileflow import (
-    Candidates,
-    Choice,
-    Graph,
-    Operation,
-    Replication,
-    Result,
-    Tensor,
-    TileflowError,
-)
-from tileflow.kernels.masks import FrozenMask, sparse_weights
+from tileflow import Candidates, Choice, Graph, Tensor, TileflowError
+from tileflow.kernels.masks import FrozenMask
 from tileflow.kernels.products.sparse.candidates import Pins
+from tileflow.kernels.products.sparse.product import SparseProduct
 from tileflow.kernels.products.static.candidates import advice, check_pins, static_candidates
 from tileflow.kernels.products.static.spreading import spread
 from tileflow.kernels.products.static.work import StaticWork
@@ -38,27 +30,14 @@ def static_matmul(
             f"take partials={np.dtype(partials)}"
         )
     check_pins(pins)
-    out: Tensor = graph.apply(StaticMatmul(mask, width, pins), w, s)
+    product = StaticMatmul(mask, transposed=False, width=width, partials=partials, pins=pins)
+    out: Tensor = graph.apply(product, w, s)
     return out
 
 
 @dataclass(frozen=True)
-class StaticMatmul(Operation):
-    """The product of `s` with the matrix whose blocks are `w`, on one chip."""
-
-    mask: FrozenMask
-    width: int
-    pins: Pins
-
-    def result(self, w: Tensor, s: Tensor) -> Result:
-        return Result("product", (s.shape[0], self.width), s.dtype)
-
-    def reference(self, w: np.ndarray, s: np.ndarray) -> np.ndarray:
-        matrix = sparse_weights(w[0] if w.ndim == 4 else w, self.mask.array)
-        return np.asarray(matrix.tocsr()[: self.width, : s.shape[1]] @ s.T).T
-
-    def replication(self, chips: int, w: Tensor, s: Tensor) -> Replication:
-        return Replication(is_cut=(w.ndim == 4, True))
+class StaticMatmul(SparseProduct):
+    """The product as PopSparse spreads it over one chip. It is never transposed."""
 
     def candidates(self, graph: Graph, w: Tensor, s: Tensor) -> Candidates:
         # A batch that one chip cannot take is refused first, since fewer chips would not help it.
