@@ -61,6 +61,8 @@ class Placer:
     # The placements that are not final yet, since another attempt at a plan may choose others.
     placements: dict[Variable, Placement] = field(default_factory=dict)
     input_copies: InputCopies = field(default_factory=dict)
+    # The solver remembers an answer only while it is held, and those of `map_like` have no steps.
+    _mappings: list[Placed] = field(default_factory=list)
 
     def placement(self, variable: Variable) -> Placement | None:
         if variable.placement is None and variable.mapped:
@@ -133,7 +135,8 @@ class Placer:
             return
         operation, operands, chips = MappingLike(), [tensor, like], placement.site.chips
         frame = self._replicated(operation, operands, chips)
-        self._solve(operation, frame or _plain_frame(self.program.site(chips), operands), None)
+        frame = frame or _plain_frame(self.program.site(chips), operands)
+        self._mappings.append(self._solve(operation, frame, None))
 
     def _is_free(self, operand: Tensor) -> bool:
         """Whether the operation that uses it may choose its layout."""
