@@ -28,6 +28,7 @@ class Constant:
     is_random: bool = False  # its values mean nothing
     largest: int = 0  # the elements of the largest array that making it takes
     is_kept: bool = False  # once it has been made
+    transposed: "tuple[Constant, tuple[int, ...]] | None" = None  # if it is so of another, and how
     _array: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -87,7 +88,15 @@ class Constant:
 
     def transpose(self, *axes: int) -> "Constant":
         shape = [self.shape[axis] for axis in axes]
-        return Constant.computed(lambda x: x.transpose(axes), [self], shape, self.dtype)
+        result = Constant.computed(lambda x: x.transpose(axes), [self], shape, self.dtype)
+        original, order = self.origin
+        result.transposed = original, tuple(order[axis] for axis in axes)
+        return result
+
+    @property
+    def origin(self) -> "tuple[Constant, tuple[int, ...]]":
+        """The constant that it is a transpose of, or else itself, and its axes there."""
+        return self.transposed or (self, tuple(range(self.ndim)))
 
     def as_held(self, dtype: DTypeLike) -> "Constant":
         """In a type that tiles hold. A plan keeps it once it is made, for further runs."""

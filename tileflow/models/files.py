@@ -16,9 +16,10 @@ from onnx.external_data_helper import uses_external_data
 
 from tileflow.errors import TileflowError, reading
 from tileflow.models.constants import SMALL, Constant
+from tileflow.models.expansion import spelt_out
 from tileflow.models.inputs import Port
 
-OLDEST_OPSET, LEAST_OPSET = 7, 18  # older ones than the second are converted to it
+LEAST_OPSET = 18  # older ones are converted to it
 MOST_NODES = 200_000
 STANDARD_DOMAINS = "", "ai.onnx"
 
@@ -119,8 +120,8 @@ def _check_structure(proto: onnx.ModelProto) -> None:
     graph, newest = proto.graph, onnx.defs.onnx_opset_version()
     if not graph.output or not proto.opset_import:
         raise ValueError("it is not a whole ONNX model, since it lacks outputs or an opset")
-    if _opset(proto) and not OLDEST_OPSET <= _opset(proto) <= newest:
-        raise ValueError(f"its opset is {_opset(proto)}, and must be {OLDEST_OPSET} to {newest}")
+    if _opset(proto) > newest:
+        raise ValueError(f"its opset is {_opset(proto)}, and the onnx package knows up to {newest}")
     if (nodes := _inlined_size(proto)) > MOST_NODES:
         raise ValueError(f"it has {nodes:,} nodes, and the limit is {MOST_NODES:,}")
     made = {"", *(each.name for each in (*graph.input, *graph.initializer))}
@@ -186,7 +187,7 @@ def _converted(serialised: bytes) -> onnx.ModelProto:
 
 def recent_form(model: Model) -> tuple[onnx.ModelProto, int]:
     """The model's graph in an opset that the importer reads, and that opset."""
-    if model.opset >= LEAST_OPSET:
-        return model.proto, model.opset
     with reading(model.path):
-        return _converted(model.proto.SerializeToString()), LEAST_OPSET
+        is_recent = model.opset >= LEAST_OPSET
+        proto = model.proto if is_recent else _converted(model.proto.SerializeToString())
+        return spelt_out(proto), max(model.opset, LEAST_OPSET)

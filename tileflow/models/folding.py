@@ -118,6 +118,11 @@ class _Folder:
             return [*map(Constant.of, evaluate(*(self.values[x].decided(x) for x in names)))]
 
         sources = [known for name in names if (known := self.values[name].known)]
+        if node.op_type == "Identity":  # this and a transpose are how exporters tie weights
+            return sources
+        if node.op_type == "Transpose":
+            given = [axis for each in node.attribute for axis in each.ints]
+            return [sources[0].transpose(*given or reversed(range(sources[0].ndim)))]
         lazy = [
             Constant.computed(partial(_nth, evaluate, k), sources, value.shape, value.dtype)
             for k, value in enumerate(inferred)

@@ -129,7 +129,7 @@ class _Fuser:
         return None
 
     def norm(self, node: Node) -> Node | None:
-        """A value over the root of its mean square. If it has been centred, that is a layer norm."""
+        """A value over the root of its mean square. If it was centred, that is a layer norm."""
         value, root = self._quotient(node)
         sqrt = self._made_by(root, "Sqrt")
         mean_square, epsilon = (sqrt and self._plus_number(sqrt.inputs[0])) or ("", 0)

@@ -15,6 +15,7 @@ import numpy as np
 from tileflow import Tensor, TileflowError
 from tileflow.models import inputs
 from tileflow.models.constants import Constant
+from tileflow.models.expansion import SPELT_OUT
 from tileflow.models.files import Model, constant_of, recent_form
 from tileflow.models.folding import folded
 from tileflow.models.fusions import fuse
@@ -32,9 +33,10 @@ def import_model(
 ) -> inputs.InputSizes:
     """Add a model to a network's graph. `arrays` has any inputs that were given, by label."""
     input_names = [port.name for port in model.inputs]
-    Roles.of(model.proto.graph, input_names).refuse_unsupported()
+    Roles.of(model.proto.graph, input_names).refuse_unsupported(also=SPELT_OUT)
     proto, opset = recent_form(model)
     roles = Roles.of(proto.graph, input_names)
+    roles.refuse_unsupported()
 
     given = {label: inputs.given_array(label, values) for label, values in arrays.items()}
     sizes = inputs.InputSizes(model.inputs, given, network.options.batch, symbols)

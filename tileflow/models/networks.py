@@ -77,7 +77,7 @@ class Network:
                 raise TileflowError(
                     f"float32={pattern} matches no scope or operator of the network"
                 )
-        self.graph.samples = batch
+        self.graph.samples = batch or None
 
     @property
     def partials(self) -> DTypeLike:
@@ -90,11 +90,15 @@ class Network:
         return np.dtype(np.int32) if dtype.kind in "iu" else self.dtype
 
     def weight(self, name: str, values: Constant) -> Tensor:
-        """A constant, resident on the tiles. It is there once for each type that it is used in."""
-        key = values, self.held_type(values.dtype)
-        if key not in self._weights:
-            self._weights[key] = self.graph.input(name, values.as_held(key[1]), resident=True)
-        return self._weights[key]
+        """A constant, resident on the tiles. It is there once for each type that it is used in.
+
+        It is stored with its axes as they are first wanted, and any transpose is a view of that.
+        """
+        (original, axes), dtype = values.origin, self.held_type(values.dtype)
+        if (original, dtype) not in self._weights:
+            stored = self.graph.input(name, values.as_held(dtype), resident=True)
+            self._weights[original, dtype] = stored.transpose(*np.argsort(axes))
+        return self._weights[original, dtype].transpose(*axes)
 
     def typed(self, x: Tensor) -> Tensor:
         """A tensor in the type that this layer works in."""

@@ -54,12 +54,13 @@ class Roles:
         has_only_static_operands = all(k in static for k in range(len(node.input)))
         return has_only_static_operands or not self.deciding.isdisjoint(node.output)
 
-    def refuse_unsupported(self) -> None:
+    def refuse_unsupported(self, also: Collection[str] = ()) -> None:
+        """`also` has operators that will be replaced by others."""
         by_operator = defaultdict(list)
         for node in self.nodes:
             is_folded = self.constants.issuperset(node.output)
             is_known = node.domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type)
-            if not is_known or not (is_folded or node.op_type in OPERATORS):
+            if not is_known or not (is_folded or node.op_type in OPERATORS or node.op_type in also):
                 by_operator[".".join(filter(None, [node.domain, node.op_type]))].append(node)
         if by_operator:
             lines = [_listed(operator, nodes) for operator, nodes in sorted(by_operator.items())]

@@ -31,7 +31,7 @@ Measure = Callable[[xr.DataTree], Mapping[str, float]]
 
 
 def sweep(
-    workload: str | Callable[..., Graph],
+    workload: str | os.PathLike[str] | Callable[..., Graph],
     /,
     inputs: Inputs = None,
     *,
@@ -67,7 +67,7 @@ def sweep(
     files = {x: file_digest(x) for p in grid.points for x in p.values() if isinstance(x, str)}
     keys = [_key(common, subject, point, files) for point in grid.points]
     study = {"workload": subject.name, "values": values, "weak": weak, "data": data}
-    study |= {"named": isinstance(workload, str), "code": _code_digest([SOURCE, subject.function])}
+    study |= {"named": not callable(workload), "code": _code_digest([SOURCE, subject.function])}
     study |= {"machine_dims": grid.machine_dims, "baseline": grid.locate(baseline or {})}
     study["input"] = absolute(inputs)
     frame = points.frame(grid.coords, keys, grid.points, sizes, study)
@@ -163,7 +163,9 @@ def _evaluate(
     measure: Measure | None,
 ) -> Record:
     try:
-        plan = subject.build(arrays, parameters).plan()
+        graph = subject.build(arrays, parameters)
+        graph.remedy = None  # it would plan other points
+        plan = graph.plan()
         run = plan.run("sync", values=values, tiles_per_task=tiles_per_task, progress=False)
         return points.success(run, measure(run) if measure else {}, parameters)
     except OutOfTileMemory as error:

@@ -1,5 +1,6 @@
 """What a network that does not fit is told: the largest batch that does."""
 
+import gc
 import math
 import warnings
 from collections.abc import Callable
@@ -15,6 +16,7 @@ def largest_batch(build: Callable[[int], Graph], batch: int, step: int = 1) -> s
     """
 
     def fits(multiple: int) -> bool:
+        gc.collect()  # a graph and its tensors are a cycle, which holds the last one's plan
         try:
             with warnings.catch_warnings(action="ignore", category=TileflowWarning):
                 return build(multiple * step).plan().fits

@@ -138,7 +138,9 @@ def _matmul(call: NodeCall) -> Tensor:
 
 @operator("Gemm")
 def _gemm(call: NodeCall) -> Tensor:
-    a = call.tensor(0).T if call.attribute("transA") else call.tensor(0)
+    a = call.tensor(0)
+    if call.attribute("transA") and a.ndim > 1:
+        a = a.transpose(*range(a.ndim - 2), -1, -2)
     product: Tensor = _product(call, a, bool(call.attribute("transB")))
     alpha, beta = call.attribute("alpha", 1), call.attribute("beta", 1)
     if alpha != 1:

@@ -53,6 +53,11 @@ def _pool(call: NodeCall) -> Tensor:
     if call.node.operator == "MaxPool":
         return channels_second(kernels.max_pool(call.graph, x, kernel, **options))
     counts = bool(call.attribute("count_include_pad"))
+    if counts and ceil_mode and max(options["dilation"]) > 1:
+        raise TileflowError(
+            "ceil_mode with count_include_pad and dilations is not supported, since ONNX's own "
+            "tests and ONNX Runtime disagree on what the last window is divided by"
+        )
     return channels_second(
         kernels.average_pool(call.graph, x, kernel, count_padding=counts, **options)
     )

@@ -73,6 +73,8 @@ def _pad(call: NodeCall) -> Tensor:
     widths = np.zeros((x.ndim, 2), np.int64)
     widths[list(call.static(3, range(x.ndim)))] = np.reshape(call.static(1), (2, -1)).T
     cut = np.maximum(-widths, 0)  # a negative width crops
+    if (cut.sum(axis=1) > x.shape).any():
+        raise TileflowError("pads that crop more than the whole input are not supported")
     x = x[tuple(slice(a, size - b) for (a, b), size in zip(cut.tolist(), x.shape, strict=True))]
     if not (widths > 0).any():
         return x

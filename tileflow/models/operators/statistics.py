@@ -16,7 +16,6 @@ FUNCTIONS: dict[str, Any] = {
     "ReduceSum": "sum",
     "ReduceSumSquare": "sum_of_squares",
 }
-OF_NOTHING = {"max": -np.inf, "min": np.inf, "mean": np.nan, "sum": 0, "sum_of_squares": 0}
 
 
 @operator(*FUNCTIONS, "ReduceL2", static=[1])
@@ -26,7 +25,7 @@ def _reduce(call: NodeCall) -> Tensor:
     named = np.ravel(call.static(1, [])).tolist()
     axes = named or ([] if call.attribute("noop_with_empty_axes") else range(x.ndim))
     if not x.size:
-        nothing = np.full(call.shape, OF_NOTHING[function])
+        nothing = np.full(call.shape, _of_nothing(function, x.dtype), x.dtype)
         return call.network.weight(call.node.outputs[0], Constant.of(nothing))
     if axes:
         order = storage_order(x)
@@ -36,6 +35,14 @@ def _reduce(call: NodeCall) -> Tensor:
     else:
         result = kernels.square(graph, x) if function == "sum_of_squares" else x
     return kernels.sqrt(graph, result) if call.node.operator == "ReduceL2" else result
+
+
+def _of_nothing(function: str, dtype: np.dtype) -> float:
+    """What a reduction of no elements gives."""
+    if dtype.kind == "f":
+        return {"max": -np.inf, "min": np.inf, "mean": np.nan}.get(function, 0)
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return {"max": least, "min": most}.get(function, 0)
 
 
 def _reduced(call: NodeCall, x: Tensor, function: Any, axes: tuple[int, ...]) -> Tensor:
