@@ -5,6 +5,7 @@
 Each case runs in a process of its own, so that its peak memory is its own.
 """
 
+import gc
 import resource
 import subprocess
 import sys
@@ -29,6 +30,7 @@ def timed(function, repeats):
     """The median seconds of some calls."""
     seconds = []
     for _ in range(repeats):
+        gc.collect()  # a graph and its tensors are a cycle, so earlier ones would still be there
         began = time.perf_counter()
         function()
         seconds.append(time.perf_counter() - began)

@@ -11,7 +11,7 @@ import numpy as np
 from tileflow.columns import total
 from tileflow.errors import TileflowError
 from tileflow.graph.codelets import Codelet, Cost, Field, Vertices, frozen
-from tileflow.numerics import WORKERS
+from tileflow.numerics import WORKERS, jit
 from tileflow.plan.supersteps import Call, Measured, Operand, Superstep, remembered
 from tileflow.targets import Target
 
@@ -78,7 +78,10 @@ def checked_cost(codelet: Codelet, cost: Cost, vertices: int, fields: int = 0) -
 
 
 def deal_workers(tile: np.ndarray, cost: Cost, dealt: np.ndarray) -> np.ndarray:
-    """Each vertex's first worker. One-worker vertices take turns, which `dealt` counts by tile."""
+    """The first worker whose generator and flags each vertex uses.
+
+    One-worker vertices take turns, which `dealt` counts by tile, so that no bit depends on a cost.
+    """
     if np.ndim(cost.slots) == 3:
         return np.zeros(len(tile), np.int64)
     nth_on_tile = np.arange(len(tile)) - np.searchsorted(tile, tile)
@@ -116,7 +119,9 @@ def compute_load(step: Superstep) -> ComputeLoad:
             np.add.at(slots_together, call.tile, slots.sum(axis=1))
             np.maximum.at(busy_together, call.tile, busy)
         else:
-            np.add.at(slots_alone, (call.tile, call.worker), slots)
+            _start_on_free_workers(
+                np.array(call.tile, np.int64), np.full(len(call.tile), slots, np.int64), slots_alone
+            )
             busy_alone += total(call.tile, busy, tiles)
     return ComputeLoad(
         cycles=WORKERS * (launch_slots + slots_alone.max(axis=1)) + supervisor,
@@ -128,6 +133,14 @@ def compute_load(step: Superstep) -> ComputeLoad:
         known=all(call.cost.known for call in step.calls),
         counters=dict(counters),
     )
+
+
+@jit
+def _start_on_free_workers(tile: np.ndarray, slots: np.ndarray, loads: np.ndarray) -> None:
+    """The supervisor's `run` gives each vertex to the first of a tile's workers to become free."""
+    for vertex in range(len(tile)):
+        load = loads[tile[vertex]]
+        load[load.argmin()] += slots[vertex]
 
 
 def measured_loads(
