@@ -17,6 +17,16 @@ def window_extents(grids: GridList, axes: Sequence[Axis]) -> np.ndarray:
     return np.array([images, *np.minimum(spans, [[axis.inputs] for axis in axes])])
 
 
+def lines_and_widths(grids: GridList) -> tuple[np.ndarray, np.ndarray]:
+    """The lines [2, 1, grid] and the width [2, grid] of the smallest cell and of the largest.
+
+    A smaller cell can be the slower, if its workers' runs do not end where its lines do.
+    """
+    smallest = grids.sizes[:, None] // (grids.chips * grids.on_chip).T
+    extents = np.stack([smallest, grids.extents])
+    return extents[:, None, :-2].prod(axis=2), extents[:, -2]
+
+
 def with_few_cells(grids: GridList, tiles: int) -> GridList:
     """The grids with a cell for each tile at most, or if there is none, those with few more."""
     cells = grids.on_chip.prod(axis=1)

@@ -105,6 +105,7 @@ def conv_grad_weight(
 
     axes = [axis.for_weight_gradient() for axis in forward]
     correlation = _correlation(graph, "grad_w", axes, checked, x, sums_batch=True)
+    _usable_method(graph, correlation, checked.method, x)
     if replicas(graph, batch) > 1:
         by_chip = graph.apply(WeightGradientByChip(correlation), x, grad_y)
         method = collective_method(is_pinned=correlation.partition is not None)
@@ -224,7 +225,7 @@ def _correlation(
     x: Tensor,
     sums_batch: bool = False,
 ) -> Correlation:
-    """A correlation over `x`. One that could not be planned is refused now."""
+    """A correlation over `x`. One whose result could not be held is refused now."""
     down, across = axes
     correlation = Correlation(
         name=name,
@@ -237,20 +238,27 @@ def _correlation(
         batch=x.shape[0],
     )
     graph.expect(math.prod(correlation.result_shape(x)) * correlation.partials.itemsize)
-    if options.method != "slic":
-        check_limits(graph, correlation, x)
-    elif reason := slic_candidates.obstacle(graph, correlation, x):
-        raise TileflowError(f"method=slic cannot take {reason}; use method=auto or method=vmac")
     return correlation
+
+
+def _usable_method(graph: Graph, correlation: Correlation, method: Method, x: Tensor) -> Method:
+    """`auto` becomes `vmac` where SLIC cannot run. What could not be planned is refused now."""
+    if method != "vmac":
+        reason = slic_candidates.obstacle(graph, correlation, x)
+        if reason is None:
+            return method
+        if method == "slic":
+            raise TileflowError(f"method=slic cannot take {reason}; use method=auto or method=vmac")
+    check_limits(graph, correlation, x)
+    return "vmac"
 
 
 def _convolved(
     graph: Graph, correlation: Correlation, method: Method, x: Tensor, w: Tensor
 ) -> Tensor:
     """The forward pass or the input gradient, in half."""
-    if method == "auto" and slic_candidates.obstacle(graph, correlation, x):
-        method = "vmac"
-    return elementwise.cast(graph, graph.apply(Convolution(correlation, method), x, w), HALF)
+    convolution = Convolution(correlation, _usable_method(graph, correlation, method, x))
+    return elementwise.cast(graph, graph.apply(convolution, x, w), HALF)
 
 
 def _labelled(

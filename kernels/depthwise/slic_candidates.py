@@ -1,7 +1,7 @@
 """Where SLIC can run, and its grids, each with an estimate of its time and its memory.
 
 A grid cuts the outputs, with the channels in groups of 4, 8 or 16. Wider groups take slightly more
-slots, but arrive in fewer fragments. A grid is judged by its largest vertex.
+slots, but arrive in fewer fragments.
 """
 
 from functools import reduce
@@ -14,6 +14,7 @@ from tileflow.kernels.depthwise import slic_costs
 from tileflow.kernels.depthwise.arrivals import (
     Arrivals,
     free_cell,
+    lines_and_widths,
     usual_home,
     window_extents,
     with_few_cells,
@@ -96,10 +97,9 @@ def _of_width(
     padded = lanes * images * padded_height(down, rows) * padded_width(across, cols)
     zeros = padded - arrivals.nbytes // (turns * x.dtype.itemsize)
     lines = groups * arrivals.extents[:-1].prod(axis=0)
-    stretches = most_stretches(images * rows, cols)
-    fixed_cycles = _vertex_cycles(kind, np.zeros_like(outputs), np.zeros_like(outputs), groups)
-    cycles = _vertex_cycles(kind, outputs, stretches, groups) - fixed_cycles
-    cycles += slic_costs.padding_cycles(target, zeros, lines)
+    fixed_cycles, work_cycles = _vertex_cycles(kind, grids)
+    cycles = work_cycles + slic_costs.padding_cycles(target, zeros, lines)
+    entries = WORKERS * most_stretches(images * rows, cols)
 
     weight_bytes = turns * lanes * kind.sub_kernels * TAPS * x.dtype.itemsize
     scratch_bytes = turns * padded * x.dtype.itemsize + kind.buffer_bytes(outputs)
@@ -110,7 +110,7 @@ def _of_width(
         slicing=Slicing(
             grains=images,
             bytes_per_grain=ceil_div(scratch_bytes, images),
-            state_bytes=turns * kind.state_bytes(groups, WORKERS * stretches),
+            state_bytes=turns * kind.state_bytes(groups, entries),
             cycles_per_slice=turns * fixed_cycles,
             received_per_slice=weight_bytes,
             regions=grids.on_chip.prod(axis=1) * groups,
@@ -118,20 +118,24 @@ def _of_width(
     )
 
 
-def _vertex_cycles(
-    kind: slic_costs.Kind, outputs: np.ndarray, stretches: np.ndarray, groups: np.ndarray
-) -> np.ndarray:
-    """The busiest worker's stretches are taken to be of one length."""
-    share = ceil_div(outputs, WORKERS)
+def _vertex_cycles(kind: slic_costs.Kind, grids: GridList) -> tuple[np.ndarray, np.ndarray]:
+    """The slowest vertex's cycles to start its launches, and those to run its stretches.
+
+    The busiest worker's stretches are taken to be of one length.
+    """
+    groups, (lines, width) = grids.extents[-1], lines_and_widths(grids)
+    share, stretches = ceil_div(lines * width, WORKERS), most_stretches(lines, width)
     if kind.group_width > LANES and kind.stride == 1:
         stretches = np.where(share == FAULTY_LENGTH * stretches, 2 * stretches, stretches)
-    length = ceil_div(share, np.maximum(stretches, 1))
+    length = ceil_div(share, stretches)
     first, later = (
-        kind.counted.start + stretches * kind.stretch_slots(length, is_first)
+        (stretches * kind.stretch_slots(length, is_first)).max(axis=(0, 1))
         for is_first in (True, False)
     )
-    slots = kind.vertex_slots(first, later, groups).sum(axis=0)
-    return np.asarray(WORKERS * slots + kind.supervisor_cycles(groups))
+    start = np.full_like(groups, kind.counted.start)
+    starting = WORKERS * kind.vertex_slots(start, start, groups).sum(axis=0)
+    in_all = WORKERS * kind.vertex_slots(start + first, start + later, groups).sum(axis=0)
+    return starting + kind.supervisor_cycles(groups), in_all - starting
 
 
 def _is_within_limits(grids: GridList, correlation: Correlation, graph: Graph) -> np.ndarray:

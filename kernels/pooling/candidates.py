@@ -1,7 +1,7 @@
 """The grids that a pooling can take, each with an estimate of its time and its memory.
 
-A grid cuts the outputs, with the channels in vectors. It is judged by its largest vertex, as if
-that were far from any edge of the image.
+A grid cuts the outputs, with the channels in vectors. Its vertices are judged as if they
+were far from any edge of the image.
 """
 
 import math
@@ -14,6 +14,7 @@ from tileflow.columns import ceil_div
 from tileflow.kernels.depthwise.arrivals import (
     Arrivals,
     free_cell,
+    lines_and_widths,
     usual_home,
     window_extents,
     with_few_cells,
@@ -55,7 +56,7 @@ def estimated(
     outputs, taps = extents[:-1].prod(axis=0), math.prod(axis.taps for axis in axes)
 
     share = ceil_div(outputs, WORKERS)
-    stretches = most_stretches(lines=extents[:-2].prod(axis=0), width=extents[-2])
+    stretches = most_stretches(*lines_and_widths(grids)).max(axis=(0, 1))
     cleared = ceil_div(outputs * vectors, WORKERS)
     slots = counted.slots(cleared, stretches, stretches * taps, share * taps, vectors)
     arrivals = Arrivals(
