@@ -11,7 +11,8 @@ from tileflow.kernels.elementwise.rounding import Rounding
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 GELU_FLOAT_LIMIT = 12.0
 # NonLinearity1D_gelu.S deliberately moves the two coefficients from the textbook's for halves.
-GELU_HALF_LINEAR, GELU_HALF_CUBIC = np.uint16([0x3A6C, 0x28A6]).view(np.float16).tolist()
+GELU_HALF_LINEAR: float = np.uint16(0x3A6C).view(np.float16).item()
+GELU_HALF_CUBIC: float = np.uint16(0x28A6).view(np.float16).item()
 
 # Hastings' approximation, Abramowitz and Stegun 7.1.25, is PopLibs' erf for halves. It is written
 # in powers of 1 / (offset + |x|). These are the offset, and the coefficients from the cube down.

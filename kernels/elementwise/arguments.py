@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import combinations
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -60,7 +59,7 @@ def number(name: str, value: Any, dtype: np.dtype, must_be_finite: bool) -> floa
         value = value.item()
     if dtype.kind != "f":
         return _whole_number(name, value, dtype)
-    if not must_be_finite and isinstance(value, Real) and not abs(value) < math.inf:
+    if not must_be_finite and isinstance(value, float) and not math.isfinite(value):
         return float(value)
     return scalar(name, value, dtype)
 

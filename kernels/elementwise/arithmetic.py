@@ -25,13 +25,17 @@ from tileflow.kernels.elementwise.operands import (
     source_of,
     values_of_vertices,
 )
-from tileflow.kernels.elementwise.rounding import PlainRounding, SimdRounding, TableRounding
+from tileflow.kernels.elementwise.rounding import (
+    PlainRounding,
+    SimdRounding,
+    TableRounding,
+    every_half,
+)
 from tileflow.kernels.scalars import scalar_column
 from tileflow.kernels.vectors import joined, joined_for_writing
 from tileflow.numerics import WORKERS
 
 HALF = np.dtype(np.float16)
-HALVES = 2**16  # how many there are
 BLOCK = 2**16  # a formula takes about so many elements at once, which stay in the host's cache
 LEAST_FOR_TABLE = 2**12  # elements in a batch. Fewer do not repay the making of a table.
 
@@ -170,10 +174,10 @@ class _Table(NamedTuple):
 @lru_cache(maxsize=64)
 def _table(function: str, number_bits: tuple[int, ...]) -> _Table:
     """A function of every half, with its other operands fixed."""
-    numbers = [np.full(HALVES, bits, np.uint16) for bits in number_bits]
-    operands = (bits.view(HALF) for bits in (np.arange(HALVES, dtype=np.uint16), *numbers))
-    rounded = TableRounding(HALF, raises_flag=np.zeros(HALVES, bool))
-    results = raw(FUNCTIONS[function].apply(rounded, *operands))
+    x = every_half()
+    numbers = [np.full(len(x), bits, np.uint16).view(HALF) for bits in number_bits]
+    rounded = TableRounding(HALF, raises_flag=np.zeros(len(x), bool))
+    results = raw(FUNCTIONS[function].apply(rounded, x, *numbers))
     results[rounded.raises_flag] = loops.NO_ENTRY
     return _Table(results, rounded.draws)
 

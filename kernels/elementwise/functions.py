@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tileflow.kernels.elementwise import activations, costs
+from tileflow.kernels.elementwise import activations, prices
 from tileflow.kernels.elementwise.rounding import Rounding
 
 # It takes a `Rounding`, and then each operand as a flat array of float32.
@@ -29,7 +29,7 @@ class Function:
 
     name: str
     meaning: Callable[..., Any]  # on float64. It also computes whatever needs no rounding.
-    slots: costs.ByKind  # for each kind of operand that it takes
+    slots: prices.ByKind  # for each kind of operand that it takes
     formula: Formula | None = None  # how the tile computes a float, if it rounds
     reading: Reading = Reading.KEEPING_INFINITIES
     gives_truth: bool = False  # so that its result is bool
@@ -50,12 +50,12 @@ class Function:
         return rounded.operand(stored) if is_arithmetic else rounded.to_float(stored)
 
 
-def _arithmetic(name: str, meaning: Callable[..., Any], slots: costs.ByKind) -> Function:
+def _arithmetic(name: str, meaning: Callable[..., Any], slots: prices.ByKind) -> Function:
     """A function that rounds once."""
     return Function(name, meaning, slots, _rounded_once(meaning), Reading.ARITHMETIC)
 
 
-def _widened(name: str, meaning: Callable[..., Any], slots: costs.ByKind) -> Function:
+def _widened(name: str, meaning: Callable[..., Any], slots: prices.ByKind) -> Function:
     """The same, where the tile has no instruction for halves, and so computes them in float32."""
     return Function(name, meaning, slots, _rounded_once(meaning))
 
@@ -64,7 +64,7 @@ def _rounded_once(meaning: Callable[..., Any]) -> Formula:
     return lambda rounded, *values: rounded(meaning(*values))
 
 
-def _through_float64(name: str, meaning: Callable[..., Any], slots: costs.ByKind) -> Function:
+def _through_float64(name: str, meaning: Callable[..., Any], slots: prices.ByKind) -> Function:
     """A function of the tile's library. Its stand-in is the float32 nearest to the exact value."""
 
     def formula(rounded: Rounding, *values: np.ndarray) -> np.ndarray:
@@ -74,17 +74,19 @@ def _through_float64(name: str, meaning: Callable[..., Any], slots: costs.ByKind
 
 
 def _instruction(
-    name: str, meaning: Callable[..., Any], slots: costs.ByKind, mnemonic: str
+    name: str, meaning: Callable[..., Any], slots: prices.ByKind, mnemonic: str
 ) -> Function:
     """A function for which the tile has a transcendental instruction."""
     return _steps(name, meaning, slots, lambda rounded, x: rounded.transcendental(mnemonic, x))
 
 
-def _steps(name: str, meaning: Callable[..., Any], slots: costs.ByKind, steps: Formula) -> Function:
+def _steps(
+    name: str, meaning: Callable[..., Any], slots: prices.ByKind, steps: Formula
+) -> Function:
     return Function(name, meaning, slots, steps, Reading.ARITHMETIC)
 
 
-def _test(name: str, meaning: Callable[..., Any], slots: costs.ByKind) -> Function:
+def _test(name: str, meaning: Callable[..., Any], slots: prices.ByKind) -> Function:
     return Function(name, meaning, slots, gives_truth=True)
 
 
@@ -114,64 +116,67 @@ def _truncated(x: Any) -> Any:
 
 
 _DECLARED = [
-    _arithmetic("add", np.add, costs.COMMUTATIVE),
-    _arithmetic("subtract", np.subtract, costs.SUBTRACT),
-    _arithmetic("multiply", np.multiply, costs.COMMUTATIVE),
-    _arithmetic("square", np.square, costs.SQUARE),
-    _widened("divide", np.divide, costs.DIVIDE),
-    _widened("reciprocal", lambda x: 1 / x, costs.RECIPROCAL),
-    _widened("sqrt", np.sqrt, costs.SQRT),
-    _through_float64("rsqrt", lambda x: 1 / np.sqrt(x), costs.RSQRT),
-    _through_float64("power", np.power, costs.POWER),
-    _through_float64("sin", np.sin, costs.SINE),
-    _through_float64("cos", np.cos, costs.SINE),
-    _instruction("exp", np.exp, costs.EXP, "exp"),
-    _instruction("log", np.log, costs.LOG, "ln"),
-    _instruction("tanh", np.tanh, costs.TANH, "tanh"),
-    _instruction("sigmoid", activations.exact_sigmoid, costs.SIGMOID, "sigm"),
-    Function("erf", activations.exact_erf, costs.ERF, activations.erf),
-    _steps("gelu", activations.exact_gelu, costs.GELU, activations.gelu),
-    _steps("gelu_erf", activations.exact_gelu_erf, costs.GELU_ERF, activations.gelu_erf),
-    _steps("swish", lambda x: x * activations.exact_sigmoid(x), costs.SWISH, activations.swish),
+    _arithmetic("add", np.add, prices.ADD),
+    _arithmetic("subtract", np.subtract, prices.SUBTRACT),
+    _arithmetic("multiply", np.multiply, prices.MULTIPLY),
+    _arithmetic("square", np.square, prices.SQUARE),
+    _widened("divide", np.divide, prices.DIVIDE),
+    _widened("reciprocal", lambda x: 1 / x, prices.RECIPROCAL),
+    _widened("sqrt", np.sqrt, prices.SQRT),
+    _through_float64("rsqrt", lambda x: 1 / np.sqrt(x), prices.RSQRT),
+    _through_float64("power", np.power, prices.POWER),
+    _through_float64("sin", np.sin, prices.SINE),
+    _through_float64("cos", np.cos, prices.SINE),
+    _instruction("exp", np.exp, prices.EXP, "exp"),
+    _instruction("log", np.log, prices.LOG, "ln"),
+    _instruction("tanh", np.tanh, prices.TANH, "tanh"),
+    _instruction("sigmoid", activations.exact_sigmoid, prices.SIGMOID, "sigm"),
+    Function("erf", activations.exact_erf, prices.ERF, activations.erf),
+    _steps("gelu", activations.exact_gelu, prices.GELU, activations.gelu),
+    _steps("gelu_erf", activations.exact_gelu_erf, prices.GELU_ERF, activations.gelu_erf),
+    _steps("swish", lambda x: x * activations.exact_sigmoid(x), prices.SWISH, activations.swish),
     _steps(
-        "hard_sigmoid", activations.exact_hard_sigmoid, costs.HARD_SIGMOID, activations.hard_sigmoid
+        "hard_sigmoid",
+        activations.exact_hard_sigmoid,
+        prices.HARD_SIGMOID,
+        activations.hard_sigmoid,
     ),
     _steps(
         "hard_swish",
         lambda x: x * activations.exact_hard_sigmoid(x, 1 / 6, 0.5),
-        costs.HARD_SWISH,
+        prices.HARD_SWISH,
         activations.hard_swish,
     ),
-    _arithmetic("leaky_relu", lambda x, alpha: np.where(x < 0, alpha * x, x), costs.LEAKY_RELU),
-    Function("relu", lambda x: np.where(x <= 0, 0, x), costs.RELU),
-    Function("negative", np.negative, costs.SIGN_BIT),
-    Function("absolute", np.abs, costs.SIGN_BIT),
-    Function("sign", _sign, costs.SIGN),
-    Function("floor", np.floor, costs.WHOLE),
-    Function("ceil", np.ceil, costs.WHOLE),
-    Function("maximum", _maximum, costs.EXTREME),
-    Function("minimum", _minimum, costs.EXTREME),
-    Function("clip", lambda x, low, high: _minimum(_maximum(x, low), high), costs.CLIP),
-    Function("quotient", _truncated_quotient, costs.QUOTIENT),
-    _test("equal", np.equal, costs.EQUAL),
-    _test("not_equal", np.not_equal, costs.NOT_EQUAL),
-    _test("less", np.less, costs.STRICT_ORDER),
-    _test("greater", np.greater, costs.STRICT_ORDER),
-    _test("less_equal", np.less_equal, costs.WEAK_ORDER),
-    _test("greater_equal", np.greater_equal, costs.WEAK_ORDER),
-    _test("is_nan", np.isnan, costs.IS_NAN),
-    _test("logical_and", np.logical_and, costs.LOGICAL),
-    _test("logical_or", np.logical_or, costs.LOGICAL),
-    _test("logical_xor", np.logical_xor, costs.LOGICAL),
-    _test("logical_not", np.logical_not, costs.LOGICAL),
+    _arithmetic("leaky_relu", lambda x, alpha: np.where(x < 0, alpha * x, x), prices.LEAKY_RELU),
+    Function("relu", lambda x: np.where(x <= 0, 0, x), prices.RELU),
+    Function("negative", np.negative, prices.SIGN_BIT),
+    Function("absolute", np.abs, prices.SIGN_BIT),
+    Function("sign", _sign, prices.SIGN),
+    Function("floor", np.floor, prices.WHOLE),
+    Function("ceil", np.ceil, prices.WHOLE),
+    Function("maximum", _maximum, prices.EXTREME),
+    Function("minimum", _minimum, prices.EXTREME),
+    Function("clip", lambda x, low, high: _minimum(_maximum(x, low), high), prices.CLIP),
+    Function("quotient", _truncated_quotient, prices.QUOTIENT),
+    _test("equal", np.equal, prices.EQUAL),
+    _test("not_equal", np.not_equal, prices.NOT_EQUAL),
+    _test("less", np.less, prices.STRICT_ORDER),
+    _test("greater", np.greater, prices.STRICT_ORDER),
+    _test("less_equal", np.less_equal, prices.WEAK_ORDER),
+    _test("greater_equal", np.greater_equal, prices.WEAK_ORDER),
+    _test("is_nan", np.isnan, prices.IS_NAN),
+    _test("logical_and", np.logical_and, prices.LOGICAL),
+    _test("logical_or", np.logical_or, prices.LOGICAL),
+    _test("logical_xor", np.logical_xor, prices.LOGICAL),
+    _test("logical_not", np.logical_not, prices.LOGICAL),
     Function(
         "where",
         lambda x, y, condition: np.where(condition, x, y),
-        costs.WHERE,
+        prices.WHERE,
         reading=Reading.UNTOUCHED,
     ),
-    _widened("cast", lambda x: x, costs.CAST),
-    Function("cast_to_int32", _truncated, costs.CAST_TO_WHOLE),
-    _test("cast_to_bool", lambda x: x != 0, costs.CAST_TO_WHOLE),
+    _widened("cast", lambda x: x, prices.CAST),
+    Function("cast_to_int32", _truncated, prices.CAST_TO_WHOLE),
+    _test("cast_to_bool", lambda x: x != 0, prices.CAST_TO_WHOLE),
 ]
 FUNCTIONS = {function.name: function for function in _DECLARED}

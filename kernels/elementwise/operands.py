@@ -35,6 +35,10 @@ class Operands:
         named = zip(FIELDS, self.forms, strict=False)
         return [("out" if form is Form.UPDATED else name, form) for name, form in named]
 
+    def broadcast(self) -> list[str]:
+        """The fields of the operands that are broadcast along an axis."""
+        return [name for name, form in self.items() if form is Form.BROADCAST]
+
 
 class Walks(NamedTuple):
     """How to walk through a broadcast operand, with a row for each region of `out`."""

@@ -6,6 +6,7 @@ step that gives a rounded half. That order of draws is tileflow's own.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,11 @@ from tileflow.kernels.elementwise.operands import raw
 from tileflow.kernels.vectors import by_worker
 
 HALF_MAX = float(np.finfo(np.float16).max)
+
+
+def every_half() -> np.ndarray:
+    """All the halves, in the order of their bits."""
+    return np.arange(2**16, dtype=np.uint16).view(np.float16)
 
 
 @dataclass
@@ -88,10 +94,21 @@ class SimdRounding(Rounding):
     def stored(self, values: np.ndarray) -> np.ndarray:
         return _converted(np.asarray(values, np.float32), self.dtype)
 
+    def transcendental(self, name: str, x: np.ndarray) -> np.ndarray:
+        if not self.is_half:
+            return super().transcendental(name, x)
+        return self._to_half(_of_every_half(name).take(raw(self.stored(x))), draws=False)
+
     def _to_half(self, values: np.ndarray, draws: bool) -> np.ndarray:
         rounded = np.array(values, np.float32)
         loops.round_to_half(rounded, self.bounds, self.first_worker, self.workers, draws)
         return rounded
+
+
+@cache
+def _of_every_half(name: str) -> np.ndarray:
+    """A transcendental instruction's results, by the bits of its operand."""
+    return numerics.transcendental(name, numerics.operand(every_half()), np.float16)
 
 
 def _converted(

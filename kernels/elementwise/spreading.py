@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from tileflow import Field, Graph, Regions, Tensor
-from tileflow.columns import distinct, row_major_strides, starts, total
+from tileflow.columns import ceil_div, distinct, row_major_strides, starts, total
 from tileflow.kernels.elementwise.operands import Walks
 from tileflow.kernels.vectors import on_tiles_of
+
+LINEAR_RUN_BYTES = 128  # the least that the linear mapping gives a tile
 
 
 def vertex_fields(
@@ -29,7 +31,7 @@ def vertex_fields(
             graph.map_like(tensor, out)
         fields[name] = homes.regions_of(tensor)
     for name, tensor in broadcast.items():
-        fields[name], fields[Walks.field_of(name)] = _parts_and_walks(homes, tensor)
+        fields[name], fields[Walks.field_of(name)] = _parts_and_walks(graph, homes, tensor)
     return np.unique(homes.tile), fields
 
 
@@ -54,7 +56,7 @@ class _Homes:
         return tensor.boxes(self.start, self.shape).with_axes(self.axes).grouped(self.counts())
 
 
-def _parts_and_walks(homes: _Homes, operand: Tensor) -> tuple[Regions, Field]:
+def _parts_and_walks(graph: Graph, homes: _Homes, operand: Tensor) -> tuple[Regions, Field]:
     """The parts of a broadcast operand that each vertex needs, and the table of its walks."""
     counts = homes.counts()
     vertex = np.repeat(np.arange(len(counts)), counts)
@@ -63,6 +65,8 @@ def _parts_and_walks(homes: _Homes, operand: Tensor) -> tuple[Regions, Field]:
     shape = np.where(is_repeated, 1, homes.shape)
 
     part_start, part_shape = _enclosing_parts(vertex, start, shape)
+    if graph.may_place(operand):
+        _place_beside_readers(graph, operand, homes.tile, part_start, part_shape)
     example, part = distinct(vertex, *part_start.T, *part_shape.T)
     part_counts = np.bincount(vertex[example])
     parts = operand.boxes(part_start[example], part_shape[example]).grouped(part_counts)
@@ -76,6 +80,21 @@ def _parts_and_walks(homes: _Homes, operand: Tensor) -> tuple[Regions, Field]:
     table = np.column_stack(walks)
     narrowest = np.min_scalar_type(table.max())
     return parts, Field.table(table.astype(narrowest).ravel(), counts * table.shape[1])
+
+
+def _place_beside_readers(
+    graph: Graph, operand: Tensor, tile: np.ndarray, start: np.ndarray, shape: np.ndarray
+) -> None:
+    """Put each part of an unmapped operand, such as a bias, on the first tile that reads it.
+
+    It is left to the linear mapping if the parts overlap, or would be spread less evenly.
+    """
+    first_reader, _ = distinct(*start.T, *shape.T)
+    tile, start, shape = tile[first_reader], start[first_reader], shape[first_reader]
+    sizes, tiles = shape.prod(axis=1), graph.target.total_tiles
+    linear_share = max(ceil_div(operand.size, tiles), LINEAR_RUN_BYTES // operand.dtype.itemsize)
+    if sizes.sum() == operand.size and total(tile, sizes, tiles).max() <= linear_share:
+        graph.map(operand.boxes(start, shape), tile)
 
 
 def _enclosing_parts(

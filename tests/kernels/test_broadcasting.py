@@ -142,11 +142,49 @@ def test_the_work_runs_where_the_placed_operand_lives(in_place):
     assert [tile for tile, _ in out.regions()] == [2]
 
 
+def test_an_unmapped_bias_goes_to_the_tiles_that_read_it():
+    g, values = graph(4), numbers((8, 64), "f2")
+    x, bias = g.input("x", values), g.input("bias", values[0])
+    g.map_blocked(x, (1, 4))
+    g.output("out", x + bias)
+    assert received(g) == [0, 0, 0, 0]
+    assert_run(g.plan().run(), out=values + values[0])
+
+
 def test_planning_costs_what_the_regions_cost():
     g = graph(4, tile_memory=2**31)
     column, row = (kernels.fill(g, g.tensor("x", shape), 1) for shape in [(2**15, 1), 2**15])
     g.output("outer", column * row)
     assert max(received(g)) <= 2 * (2**15 + 2**13)
+
+
+def one_tile_profile(shape, small, panels=1, dtype="f2"):
+    """Of a sum on one tile, whose memory has the columns in so many panels."""
+    g = graph(1)
+    x, y = g.input("x", numbers(shape, dtype)), g.input("y", numbers(small, dtype))
+    g.map(x.reshape(shape[0], panels, -1).transpose(1, 0, 2) if panels > 1 else x, 0)
+    g.output("out", x + y)
+    profile = g.plan().profile
+    return profile.total_cycles.item(), profile.counted.all().item()
+
+
+def test_panels_with_a_bias_cost_what_the_recorded_slices_do():
+    """vectorInnerAdd_half.S takes 305 slots for three slices of [49, 16], and 94 for [38, 16]."""
+    in_panels, is_counted = one_tile_profile((49, 48), 48, panels=3)
+    whole, _ = one_tile_profile((38, 16), 16)
+    assert in_panels - whole == 6 * (305 - 94)
+    assert is_counted
+
+
+@pytest.mark.parametrize(
+    ("shape", "small", "dtype"),
+    [((2, 768), 768, "f2"), ((96, 16), 16, "f4"), ((512, 3), 3, "f2"), ((8, 197), (8, 1), "f2")],
+)
+def test_a_broadcast_that_suits_no_codelet_is_an_estimate(shape, small, dtype):
+    cycles, is_counted = one_tile_profile(shape, small, dtype=dtype)
+    full_size, _ = one_tile_profile(shape, shape, dtype=dtype)
+    assert full_size < cycles < 4 * full_size
+    assert not is_counted
 
 
 @pytest.mark.parametrize(("dtype", "other"), [("f2", "f4"), ("f4", "f2"), ("f2", "f2")])
