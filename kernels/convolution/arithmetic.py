@@ -14,7 +14,7 @@ from tileflow.kernels.amp.unit import LANES, Memory, Mode, compiled, load, multi
 from tileflow.kernels.convolution.costs import LEADS, codelet_and_shapes, cost
 from tileflow.kernels.convolution.reference import compute_numpy
 from tileflow.kernels.convolution.shapes import ACROSS, DOWN, MIDDLE
-from tileflow.kernels.products.dense import arithmetic as dense
+from tileflow.kernels.products.dense.arithmetic import CONTINUING, STARTING
 from tileflow.numerics import WORKERS, inline, simd
 
 
@@ -198,8 +198,12 @@ def _on_matrices(function: Callable[[Vertices], Any]) -> Callable[[Vertices], An
 
 def _pointwise(codelet: Codelet) -> Codelet:
     assert codelet.reference is not None
-    functions = map(_on_matrices, (codelet.compute, codelet.cost, codelet.reference))
-    return replace(codelet, **dict(zip(("compute", "cost", "reference"), functions, strict=True)))
+    return replace(
+        codelet,
+        compute=_on_matrices(codelet.compute),
+        cost=_on_matrices(codelet.cost),
+        reference=_on_matrices(codelet.reference),
+    )
 
 
 # Each codelet has two roles, whose keys say whether the vertex starts its sums from zero.
@@ -213,4 +217,4 @@ NX1 = {
         reference=compute_numpy,
     ),
 }  # fmt: skip
-POINTWISE = {True: _pointwise(dense.STARTING), False: _pointwise(dense.CONTINUING)}
+POINTWISE = {True: _pointwise(STARTING), False: _pointwise(CONTINUING)}

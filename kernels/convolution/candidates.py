@@ -1,5 +1,6 @@
 """The grids on which a convolution can run, and an estimate of the time and memory of each."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -30,7 +31,9 @@ from tileflow.kernels.reduction.partials import summing_steps
 from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.numerics import WORKERS
 
-MOST_GRIDS = 4000  # to estimate; of any more, those that share the work least evenly are dropped
+MOST_GRIDS = 4000  # to estimate
+# In choosing those, a doubling of the partial results counts as this share of the arithmetic.
+SUM_ALLOWANCE = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,14 @@ class _Load:
         return self.w_bytes // self.work.packing.combined
 
     @property
+    def received_bytes(self) -> Any:
+        return self.x_bytes + self.sent_w_bytes
+
+    @property
+    def landing_bytes(self) -> Any:
+        return self.x_bytes + self.w_bytes
+
+    @property
     def sums(self) -> Any:
         """The channels of each pixel of its result."""
         return self.counts.clearings * self.work.grain[OUTS]
@@ -90,6 +101,7 @@ class _Load:
             return state_bytes(counts.in_grains, counts.out_grains)
         return counts.state_bytes(counts.positions * self.runs.count.sum(axis=1))
 
+    @cached_property
     def cycles(self) -> Any:
         work, counts, target = self.work, self.counts, self.work.graph.target
         if work.layer.is_pointwise:
@@ -111,6 +123,10 @@ class _Load:
             supervisor = supervisor + block_diagonal_cycles(target, self.sent_w_bytes, row_bytes)
         return target.vertex_cycles + WORKERS * slots + supervisor
 
+    def along(self, axis: np.ndarray) -> np.ndarray:
+        """The grains that each vertex has along one axis."""
+        return np.asarray(np.take_along_axis(self.grains, axis[None], axis=0)[0])
+
     def cut_to(self, axis: np.ndarray, count: int) -> "_Load":
         """The same vertices, each with so many grains along one axis."""
         is_cut = np.arange(len(self.grains))[:, None] == axis
@@ -122,47 +138,52 @@ def convolution_candidates(work: ConvolutionWork) -> Candidates:
     all_parts = work.chips[:, None] * parts
     load = _Load(work, ceil_div(work.grains[:, None], all_parts))
     sliced = _axis_to_slice(load)
-    grains = np.take_along_axis(load.grains, sliced[None], axis=0)[0]
+    slicing = _slicing(load, sliced, regions=3 * all_parts.prod(axis=0))
 
-    # What a slice receives is taken to grow evenly, from one grain to all of them.
-    one = load.cut_to(sliced, 1)
-    received, by_one = (each.x_bytes + each.sent_w_bytes for each in (load, one))
-    repeated = by_one - (received - by_one) / np.maximum(grains - 1, 1)
-    landing, for_one = (each.x_bytes + each.w_bytes for each in (load, one))
-    per_grain = ceil_div(landing - for_one, np.maximum(grains - 1, 1))
-    cycles = load.cycles()
-    repeated_cycles = np.maximum(one.cycles() - cycles / grains, 0)
-
-    x_senders = _holders(load.x_bytes, all_parts[OUTS] * parts[TAPS], LEAST_INPUT_BYTES)
-    w_senders = _holders(load.sent_w_bytes, all_parts[PIXELS].prod(axis=0), LEAST_WEIGHT_BYTES)
+    x_holders = _holders(load.x_bytes, all_parts[OUTS] * parts[TAPS], LEAST_INPUT_BYTES)
+    w_holders = _holders(load.sent_w_bytes, all_parts[PIXELS].prod(axis=0), LEAST_WEIGHT_BYTES)
+    neighbours_share_x = parts[OUTS] % 2 == 0
+    received = load.received_bytes - slicing.received_per_slice
+    main = Estimate(
+        compute_cycles=load.cycles - slicing.cycles_per_slice,
+        received_bytes=received,
+        paired_bytes=np.minimum(load.x_bytes, received) * neighbours_share_x,
+        messages=x_holders + w_holders,
+        temporary_bytes=load.landing_bytes - slicing.grains * slicing.bytes_per_grain,
+    )
+    sum_bytes = load.pixels * load.sums * work.partials.itemsize
+    uneven_bytes = above_even_share(work.graph, work.layer.w, load.sent_w_bytes / w_holders)
     return Candidates(
         options={"parts": parts.T, "sliced": sliced},
-        main=Estimate(
-            compute_cycles=cycles - repeated_cycles,
-            received_bytes=received - repeated,
-            paired_bytes=np.minimum(load.x_bytes, received - repeated) * (parts[OUTS] % 2 == 0),
-            messages=x_senders + w_senders,
-            temporary_bytes=for_one - per_grain,
-        ),
-        held_bytes=load.pixels * load.sums * work.partials.itemsize
-        + above_even_share(work.graph, work.layer.w, load.sent_w_bytes / w_senders),
-        slicing=Slicing(
-            grains=grains,
-            bytes_per_grain=per_grain,
-            state_bytes=load.state_bytes,
-            cycles_per_slice=repeated_cycles,
-            received_per_slice=repeated,
-            regions=3 * all_parts.prod(axis=0),
-        ),
-        others=summing_steps(
-            work.graph,
-            count=parts[SUMMED].prod(axis=0),
-            size=ceil_div(np.prod(work.layer.result_shape), work.chips.prod()),
-            partials=work.partials,
-            dtype=work.layer.x.dtype,
-            box=(load.pixels, load.sums),
-        ),
+        main=main,
+        held_bytes=sum_bytes + uneven_bytes,
+        slicing=slicing,
+        others=_summing_steps(load, count=parts[SUMMED].prod(axis=0)),
     )
+
+
+def _slicing(load: _Load, axis: np.ndarray, regions: np.ndarray) -> Slicing:
+    """A slice's bytes and cycles are taken to grow evenly, from one grain to all of them."""
+    grains, one = load.along(axis), load.cut_to(axis, 1)
+
+    def per_grain(of_all: np.ndarray, of_one: np.ndarray) -> Any:
+        return (of_all - of_one) // np.maximum(grains - 1, 1)
+
+    return Slicing(
+        grains=grains,
+        bytes_per_grain=per_grain(load.landing_bytes, one.landing_bytes),
+        state_bytes=load.state_bytes,
+        cycles_per_slice=one.cycles - per_grain(load.cycles, one.cycles),
+        received_per_slice=one.received_bytes - per_grain(load.received_bytes, one.received_bytes),
+        regions=regions,
+    )
+
+
+def _summing_steps(load: _Load, count: np.ndarray) -> list[Estimate]:
+    work = load.work
+    size = ceil_div(math.prod(work.layer.result_shape), int(work.chips.prod()))
+    box = load.pixels, load.sums
+    return summing_steps(work.graph, count, size, work.partials, work.layer.x.dtype, box=box)
 
 
 def _grids(work: ConvolutionWork) -> np.ndarray:
@@ -170,12 +191,11 @@ def _grids(work: ConvolutionWork) -> np.ndarray:
 
     The longest axis of the pixels is cut into as many parts as the other axes leave tiles for.
     """
-    on_chip, tiles = ceil_div(work.grains, work.chips), work.graph.target.tiles
-    most = np.maximum(work.grains // work.chips, 1)
-    counts = [np.unique(np.minimum(part_counts(n), m)) for n, m in zip(on_chip, most, strict=True)]
+    tiles, most = work.graph.target.tiles, work.grains // work.chips
+    counts = [part_counts(size) for size in most.tolist()]
     # With an even count of parts of the outputs, neighbours share their part of `x`.
     counts[OUTS] = np.union1d(counts[OUTS], np.minimum(counts[OUTS] + counts[OUTS] % 2, most[OUTS]))
-    longest = int(np.argmax(on_chip[PIXELS]))
+    longest = int(np.argmax(most[PIXELS]))
 
     parts = np.ones((0, 1), np.int64)
     for axis, along_axis in enumerate(counts):
@@ -184,11 +204,13 @@ def _grids(work: ConvolutionWork) -> np.ndarray:
         parts = np.vstack([parts[:, grid], allowed[nth]])
     finest = np.searchsorted(counts[longest], tiles // parts.prod(axis=0), "right") - 1
     parts[longest] = counts[longest][finest]
-    if parts.shape[1] <= MOST_GRIDS:
-        return parts
-    grains = ceil_div(on_chip[:, None], parts).prod(axis=0, dtype=float)
-    # Of grids that share the arithmetic alike, those with the fewest partial results are kept.
-    burden = grains * (1 + np.log2(parts[SUMMED].prod(axis=0)) / 8)
+    return _most_promising(parts, most) if parts.shape[1] > MOST_GRIDS else parts
+
+
+def _most_promising(parts: np.ndarray, grains: np.ndarray) -> np.ndarray:
+    """The grids that leave a tile the least arithmetic, with some allowance for their sums."""
+    arithmetic = ceil_div(grains[:, None], parts).prod(axis=0, dtype=float)
+    burden = arithmetic * (1 + SUM_ALLOWANCE * np.log2(parts[SUMMED].prod(axis=0)))
     return parts[:, np.sort(np.argsort(burden, kind="stable")[:MOST_GRIDS])]
 
 
@@ -198,8 +220,7 @@ def _axis_to_slice(load: _Load) -> np.ndarray:
     Either way, each slice makes sums that lie together in memory.
     """
     outermost = np.argmax(load.grains[PIXELS] > 1, axis=0)
-    along_it = np.take_along_axis(load.grains, outermost[None], axis=0)[0]
-    return np.where(load.grains[INS] >= along_it, INS, outermost)
+    return np.where(load.grains[INS] >= load.along(outermost), INS, outermost)
 
 
 def _holders(nbytes: Any, users: Any, least_bytes: int) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tileflow import Cost, Target, Vertices
-from tileflow.columns import ceil_div, distinct
+from tileflow.columns import ceil_div
 from tileflow.kernels.amp.unit import Mode
-from tileflow.kernels.convolution.shapes import ACROSS, DOWN, MIDDLE, VertexShapes, reached
+from tileflow.kernels.convolution.shapes import ACROSS, DOWN, MIDDLE, Records, VertexShapes, reached
 from tileflow.kernels.counted import FLOAT, HALF, Counted
 from tileflow.kernels.vectors import VECTOR_BYTES, dealt
 from tileflow.numerics import WORKERS
@@ -185,36 +185,44 @@ def codelet_and_shapes(vertices: Vertices) -> tuple[Nx1Codelet, VertexShapes]:
 
 
 def cost(vertices: Vertices) -> Cost:
-    """The first launch of the slots clears the sums. Each other stands for all at one position."""
+    """The first launch of the slots clears the sums, and the other six are `by_slowest_worker`."""
     codelet, shapes = codelet_and_shapes(vertices)
     axes, sizes = shapes.axes, shapes.sizes
-    example, kind = distinct(*np.asarray(axes).view((np.int64, 6)).reshape(len(axes), -1).T,
-                             sizes.batch, sizes.height)  # fmt: skip
+    example, kind = shapes.kinds()
     runs, is_position = _runs_by_position(axes[example], sizes[example])
     counts = Counts(sizes.bundles, sizes.in_grains, sizes.out_grains, is_position.sum(axis=1)[kind])
 
     per_launch = codelet.cost.of_launch(runs) * is_position[..., None]
-    multiplying = per_launch[kind] * counts.grain_pairs[:, None, None]
-    multiplying[:, 0] += codelet.cost.start
+    multiplying = by_slowest_worker(per_launch)[kind] * counts.grain_pairs[:, None, None]
+    slowest_at_first = per_launch[:, 0].argmax(axis=1)[kind]
+    multiplying[np.arange(len(kind)), slowest_at_first] += codelet.cost.start
     pixels = sizes.batch * axes.outputs.prod(axis=1)
     vectors = pixels * codelet.mode.outs * vertices["out"].data.itemsize // VECTOR_BYTES
     clearing = codelet.clearing.slots(counts.clearings[:, None], dealt(vectors))
 
     weight_vectors = codelet.weight_vectors(vertices["w"].data.itemsize)
-    padding_bytes = _padding_bytes(shapes, counts)
+    supervisor_cycles = SUPERVISOR.cycles(counts, weight_vectors, sizes.height)
     return Cost(
         slots=np.hstack([(clearing * sizes.zero[:, None])[:, None], multiplying]),
-        supervisor_cycles=SUPERVISOR.cycles(counts, weight_vectors, sizes.height)
-        + _block_diagonal_cycles(shapes),
+        supervisor_cycles=supervisor_cycles + _block_diagonal_cycles(shapes),
         busy_workers=runs.count.any(axis=1).sum(axis=1)[kind],
         flops=2 * pixels * vertices["w"].shape.prod(axis=1),
         state_bytes=counts.state_bytes(runs.count.sum(axis=(1, 2))[kind]),
-        scratch_bytes=padding_bytes,
+        scratch_bytes=_padding_bytes(shapes, counts),
         counted=True,
     )
 
 
-def _runs_by_position(axes: np.recarray, sizes: np.recarray) -> tuple[Runs, np.ndarray]:
+def by_slowest_worker(slots: np.ndarray) -> np.ndarray:
+    """Launches [..., launch, worker] as six, each the sum of those in which one worker is slowest.
+
+    They take as long as the launches that they stand for, however large the kernel is.
+    """
+    is_slowest = slots.argmax(axis=-1)[..., None, :] == np.arange(WORKERS)[:, None]
+    return np.asarray(is_slowest @ slots)
+
+
+def _runs_by_position(axes: Records, sizes: Records) -> tuple[Runs, np.ndarray]:
     """The runs [vertex, position, worker], and which of those positions each vertex has."""
     height = sizes.height[:, None]
     down, middle, across = (axes[:, [axis]] for axis in (DOWN, MIDDLE, ACROSS))

@@ -1,7 +1,7 @@
 """The kernel `convolution`, and the operation that it records."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,8 @@ class Convolution(Operation):
         if matrices := layer.as_matrices():
             result = self._product.emit(graph, choice, *matrices)
         else:
-            turned = Layer(laid_along(graph, layer.x, -1), layer.w, layer.axes)
+            channel_axis = -1 if layer.x.shape[-1] > 1 else -2  # a group may have only one
+            turned = replace(layer, x=laid_along(graph, layer.x, channel_axis))
             result = spread(ConvolutionWork(graph, turned, self.partials), choice)
         return result.reshape(self.result(x, w).shape)
 

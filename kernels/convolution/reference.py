@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, product
-from typing import Any
 
 import numpy as np
 
 from tileflow import Vertices
 from tileflow.kernels.amp import unit
 from tileflow.kernels.convolution.costs import LEADS, codelet_and_shapes
-from tileflow.kernels.convolution.shapes import DOWN, reached
+from tileflow.kernels.convolution.shapes import ACROSS, DOWN, MIDDLE, Records, reached
 from tileflow.numerics import WORKERS
 
 
@@ -44,13 +43,15 @@ def block_diagonal(w: np.ndarray) -> np.ndarray:
     return dense.reshape(*taps, groups * ins, groups * outs)
 
 
-def positions(axes: Any, height: int) -> Iterator[tuple[int, ...]]:
+def positions(axes: Records, height: int) -> Iterator[tuple[int, ...]]:
     """The first tap of each position of the unit in the kernel, in the order of the launches."""
     down, middle, across = axes.taps.tolist()
     return product(range(0, down, height), range(middle), range(across))
 
 
-def worklists(batch: int, axes: Any, height: int, tap: tuple[int, ...]) -> list[list[np.ndarray]]:
+def worklists(
+    batch: int, axes: Records, height: int, tap: tuple[int, ...]
+) -> list[list[np.ndarray]]:
     """Each worker's runs at a position. A run is the indices [output, 4] of its outputs."""
     first, count = reached(axes, np.array(tap))
     if height > 1:
@@ -66,7 +67,7 @@ def worklists(batch: int, axes: Any, height: int, tap: tuple[int, ...]) -> list[
 @dataclass(frozen=True)
 class _Vertex:
     mode: unit.Mode
-    axes: Any  # the records of its three field axes
+    axes: Records  # its three field axes
     height: int
     workers: np.ndarray
 
@@ -83,7 +84,7 @@ class _Vertex:
         """Each worker takes its runs from the last to the first."""
         mode, outs = self.mode, out.shape[-1]
         weights = np.zeros((self.height, mode.ins // self.height, mode.outs), w.dtype)
-        given = w[tap[DOWN] : tap[DOWN] + self.height, *tap[1:]]
+        given = w[tap[DOWN] : tap[DOWN] + self.height, tap[MIDDLE], tap[ACROSS]]
         weights[: len(given), : given.shape[1], :outs] = given
         for nth, runs in enumerate(worklists(len(x), self.axes, self.height, tap)):
             for run in reversed(runs):

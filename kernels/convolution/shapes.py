@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from tileflow import Vertices
-from tileflow.columns import ceil_div
+from tileflow.columns import ceil_div, distinct
 
 DOWN, MIDDLE, ACROSS = range(3)
+Records = Any  # a NumPy record array, whose fields are read as attributes
+
 HEIGHTS = 1, 2, 4  # the counts of taps down that the unit can take at once
 
 
@@ -39,7 +41,7 @@ class Packing:
         return Packing(min(heights, key=launches), combined)
 
 
-def _table(**columns: Any) -> np.recarray:
+def _table(**columns: Any) -> Records:
     """Records with these fields, in the shape of the columns."""
     table = np.stack(np.broadcast_arrays(*columns.values()), axis=-1, dtype=np.int64)
     dtype = np.dtype([(name, np.int64) for name in columns])
@@ -55,7 +57,7 @@ class VertexShapes:
     unit_outs: int
 
     @cached_property
-    def axes(self) -> np.recarray:
+    def axes(self) -> Records:
         """[vertex, field axis]. Output o and tap k meet input o * stride + k * dilation - pad."""
         vertices = self.vertices
         return _table(
@@ -68,7 +70,7 @@ class VertexShapes:
         )
 
     @cached_property
-    def sizes(self) -> np.recarray:
+    def sizes(self) -> Records:
         """[vertex]. A *grain* is the channels of a bundle that one launch takes, or makes."""
         vertices = self.vertices
         ins, groups, outs = vertices["w"].shape[:, 3:].T
@@ -88,6 +90,11 @@ class VertexShapes:
             in_grains=ceil_div(combined * ins, self.unit_ins // height),
             out_grains=ceil_div(combined * outs, self.unit_outs),
         )
+
+    def kinds(self) -> tuple[np.ndarray, np.ndarray]:
+        """One vertex for each kind that has the same runs, and every vertex's place among those."""
+        of_axes = np.asarray(self.axes).view(np.int64).reshape(len(self.axes), -1)
+        return distinct(*of_axes.T, self.sizes.batch, self.sizes.height)
 
 
 def reached(axis: Any, tap: Any) -> tuple[Any, Any]:

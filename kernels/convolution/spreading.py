@@ -88,7 +88,9 @@ def _convolve(work: ConvolutionWork, parts: _Parts, partials: Tensor, choice: Ch
 
 
 def _fields(work: ConvolutionWork, parts: _Parts, partials: Tensor) -> dict[str, Any]:
-    layer, (taps_start, taps) = work.layer, (x[:, :3] for x in _weights(work, parts))
+    """Each vertex gets the inputs that its outputs meet, and a window that is relative to them."""
+    layer, weights = work.layer, _weights(work, parts)
+    taps_start, taps = (columns[:, :3] for columns in weights)
     inputs, stride, dilation, pad = np.transpose(
         [(axis.inputs, axis.stride, axis.dilation, axis.pad) for axis in layer.axes]
     )
@@ -100,7 +102,7 @@ def _fields(work: ConvolutionWork, parts: _Parts, partials: Tensor) -> dict[str,
     shape[:, FIELD] = np.clip(last_met + 1, 0, inputs) - start[:, FIELD]
     return {
         "x": layer.x.boxes(start, shape),
-        "w": layer.w.boxes(*_weights(work, parts)),
+        "w": layer.w.boxes(*weights),
         "out": partials.boxes(*_sums(parts)),
         "stride": np.broadcast_to(stride, taps.shape),
         "dilation": np.broadcast_to(dilation, taps.shape),
@@ -149,8 +151,8 @@ def _place(work: ConvolutionWork, operand: Tensor, tile: np.ndarray, box: Box, l
 def _piece(box: Box, nth: np.ndarray, most: np.ndarray, axes: int) -> Box:
     """The nth of at most so many pieces of each box, which is empty if the box has fewer.
 
-    Only so many of the first axes are cut. An axis is cut only if those before it are cut finely,
-    so every piece is one run of its box.
+    Only so many of the first axes are cut. An axis is cut only once those before it are down to
+    single indices, so every piece is one run of its box.
     """
     start, shape = box[0].copy(), box[1].copy()
     for axis in range(axes):

@@ -42,8 +42,10 @@ class ConvolutionWork:
 
     @cached_property
     def packing(self) -> Packing:
-        mode, w = self.codelet.mode, self.layer.w
-        return Packing.best(mode.ins, mode.outs, w.shape[0], w.shape[3:])
+        mode, down = self.codelet.mode, self.layer.axes[0]
+        # Taps that share a launch need their padding stored, so those far apart never do.
+        near_taps = down.taps if down.dilation <= down.inputs else 1
+        return Packing.best(mode.ins, mode.outs, near_taps, self.layer.w.shape[3:])
 
     @cached_property
     def shape(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from counted import PRODUCT_TYPES, TARGETS, Case
 from tileflow.asm.machine import MEMORY
 from tileflow.columns import starts
 from tileflow.kernels.convolution.arithmetic import NX1
-from tileflow.kernels.convolution.costs import nx1_for
+from tileflow.kernels.convolution.costs import by_slowest_worker, nx1_for
 from tileflow.kernels.convolution.reference import block_diagonal
 from tileflow.kernels.vectors import VECTOR_BYTES
 from tileflow.numerics import WORKERS
@@ -118,7 +118,7 @@ class Nx1(Case):
         return words, down
 
     def grains(self):
-        """The input's grains, with any rows of zeros, and the weights' in the order of their use."""
+        """The input's grains, with any rows of zeros, and the weights' in order of use."""
         (x, w, _), (ins, outs), bundles = self.operands(), self.grain, self.channels[0]
         spare_taps = -self.kernel_size[0] % self.height
         if self.height > 1:
@@ -150,9 +150,8 @@ class Nx1(Case):
             [*strides, *tables, stale.size, *self.put_worklists(tile, lists), *np.int16(sizes)],
         )
         clearing, multiplying = np.split(slots_of(launch), [len(sums)])
-        by_position = multiplying.reshape(-1, len(lists) // WORKERS, WORKERS).sum(axis=0)
         out = np.concatenate([get(tile, at, stale) for at in sums], axis=-1)
-        return out, [clearing.sum(axis=0), *by_position]
+        return out, [clearing.sum(axis=0), *by_slowest_worker(multiplying)]
 
 
 # The rounding, and then the fields from `height` on. Runs have 1 to 7 outputs.
