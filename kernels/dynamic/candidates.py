@@ -12,7 +12,7 @@ import numpy as np
 
 from tileflow import Candidates, Estimate, Graph, OutOfTileMemory, TileflowError
 from tileflow.columns import ceil_div, part_counts
-from tileflow.kernels.dynamic.partitions import REMEDY, Axis, LayerSizes, Partition, other
+from tileflow.kernels.dynamic.partitions import Axis, LayerSizes, Partition, other
 from tileflow.kernels.grids import spelt
 from tileflow.kernels.rearrangement.costs import worker_slots
 from tileflow.kernels.reduction.costs import stage_estimate
@@ -49,8 +49,10 @@ def chosen_partition(graph: Graph, sizes: LayerSizes, pins: LayerPins) -> Partit
     if not partition.is_addressable:
         refusal = TileflowError if pins.counts else OutOfTileMemory
         raise refusal(
-            f"the layer does not fit: with partition={spelt(partition.counts)}, a tile has more of "
-            f"it than PopSparse's 16-bit meta-info can address; {REMEDY}"
+            f"the layer does not fit: with partition={spelt(partition.counts)}, a tile has "
+            f"{partition.width('x'):,} rows, {partition.width('y'):,} columns, a batch of "
+            f"{partition.z:,} and a bucket of {partition.values:,} values, which is more than "
+            f"PopSparse's codelets and 16-bit meta-info can address; {sizes.remedy}"
         )
     return partition
 

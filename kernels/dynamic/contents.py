@@ -118,5 +118,8 @@ class Contents:
     ) -> np.ndarray:
         place, element = np.divmod(index, self.sizes.side**2)
         start = self.start.ravel()[place]
-        values = function(np.maximum(start, 0) + self._within_block(element))
-        return np.where(start == EMPTY, 0, values)
+        is_held = start != EMPTY
+        held = np.asarray(function((start + self._within_block(element))[is_held]))
+        values = np.zeros(index.shape, held.dtype)
+        values[is_held] = held
+        return values

@@ -8,7 +8,6 @@ Buckets travel towards higher numbers, so a block looks for room at lower ones, 
 """
 
 from dataclasses import dataclass, replace
-from enum import IntEnum
 
 import numpy as np
 
@@ -17,19 +16,10 @@ from tileflow.columns import ceil_div, count_distinct, expand, starts
 from tileflow.kernels.dynamic.contents import Contents, FineBlocks
 from tileflow.kernels.dynamic.itinerary import overflow_info
 from tileflow.kernels.dynamic.kits import SubGroups
-from tileflow.kernels.dynamic.partitions import Partition
+from tileflow.kernels.dynamic.partitions import LayerSizes, Partition
 from tileflow.kernels.grids import spelt
 
 GROWTH = 1.1  # of the buckets, from one try to the next, in the search for a size that would do
-
-
-class Spill(IntEnum):
-    """How far a block is from its own bucket."""
-
-    NONE = 0
-    WITHIN_REGION = 1  # which takes no further step
-    WITHIN_X = 2
-    ACROSS_X = 3
 
 
 @dataclass(frozen=True)
@@ -39,37 +29,61 @@ class Filling:
     meta: np.ndarray  # [bucket, word]
     overflow: np.ndarray  # the bounds of the loops of propagation
     contents: Contents
-    spills: np.ndarray  # how many blocks there are of each kind of `Spill`
 
 
-def fill(partition: Partition, mask: np.ndarray) -> Filling:
+def fill(partition: Partition, mask: np.ndarray, called: str = "this mask") -> Filling:
+    """Put a mask in buckets. If they cannot hold it, the error refers to it as `called`."""
     blocks = FineBlocks.of(partition.sizes, mask)
     placing = _Placing(partition, blocks)
     if homeless := placing.place_overflows():
-        raise TileflowError(_refusal(partition, blocks, homeless))
+        raise TileflowError(
+            f"the buckets cannot hold {called}: {_shortfall(partition, blocks, homeless)}. "
+            f"{_cause(partition.sizes, blocks)}; {_remedy(partition, blocks)} would hold it"
+        )
     return placing.filling(mask)
 
 
-def _refusal(partition: Partition, blocks: FineBlocks, homeless: int) -> str:
+def _shortfall(partition: Partition, blocks: FineBlocks, homeless: int) -> str:
+    sizes = partition.sizes
+    shortfall = (
+        f"there is no room for {homeless:,} of its {_counted(len(blocks.row), 'block')} in "
+        f"{_counted(partition.tiles, 'bucket')} of {_counted(partition.capacity, 'block')} and "
+        f"{partition.words:,} words of meta-info"
+    )
+    if sizes.ratio == 1:
+        return shortfall
+    return (
+        f"{shortfall}. These counts are of {sizes.side} x {sizes.side} quarters, since "
+        f"{sizes.dtype} has no codelet for blocks of {sizes.block}"
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _cause(sizes: LayerSizes, blocks: FineBlocks) -> str:
+    if len(blocks.row) > sizes.planned_blocks:
+        return (
+            f"The layer was planned for {_counted(sizes.planned_blocks, 'block')}, which is a "
+            f"density of {sizes.density:.3g}"
+        )
+    # The buckets have a place for every planned block, so it is their words that have run out.
+    return "It is no denser than was planned, but so uneven that the meta-info runs out"
+
+
+def _remedy(partition: Partition, blocks: FineBlocks) -> str:
+    """The parameters of buckets that have been tried, and that hold these blocks."""
     sizes, count = partition.sizes, len(blocks.row)
-    larger = partition
     even_share = partition.capacity / (1 + sizes.oversize)
     scale = max((1 + sizes.oversize) * GROWTH, count / partition.tiles / even_share)
     while True:
-        larger = replace(larger, sizes=replace(sizes, oversize=round(scale - 0.995, 2)))
+        larger = replace(partition, sizes=replace(sizes, oversize=round(scale - 0.995, 2)))
         if not _Placing(larger, blocks).place_overflows():
             break
         scale *= GROWTH
-    remedy = f"oversize={larger.sizes.oversize:g} with partition={spelt(partition.counts)}"
-    if not larger.is_addressable:
-        remedy = f"oversize={larger.sizes.oversize:g} with more tiles"
-    density = count / (sizes.blocks_along("x") * sizes.blocks_along("y"))
-    return (
-        f"the buckets cannot hold this mask: {homeless:,} of its {count:,} blocks find no room in "
-        f"{partition.tiles:,} buckets of {partition.capacity:,} blocks and {partition.words:,} "
-        f"words of meta-info. Its density is {density:.3g}, and the layer was planned for "
-        f"{sizes.density:.3g}; {remedy} would hold it"
-    )
+    tiles = f"partition={spelt(partition.counts)}" if larger.is_addressable else "more tiles"
+    return f"oversize={larger.sizes.oversize:g} with {tiles}"
 
 
 class _Placing:
@@ -84,12 +98,12 @@ class _Placing:
         self.region, self.row, self.col = region[order], row[order], col[order]
         self.start = blocks.start[order]
 
-        self.home = self._dealt()
+        home = self._dealt()
         # Sub-group k, below the count of buckets, is what bucket k keeps of its own blocks.
-        self.sub_group = self.home.copy()
+        self.sub_group = home.copy()
         self.bucket_of_sub_group = list(range(partition.tiles))
-        held = np.bincount(self.home, minlength=partition.tiles)
-        rows = count_distinct(self.home, self.row, partition.tiles)
+        held = np.bincount(home, minlength=partition.tiles)
+        rows = count_distinct(home, self.row, partition.tiles)
         self.first_block = starts(held)  # by bucket
         self.free_blocks = partition.capacity - held
         # One word of a bucket ends its list.
@@ -181,14 +195,7 @@ class _Placing:
             meta=self.kit.encode(groups, partition.tiles, partition.words, partition.z),
             overflow=overflow_info(partition, groups),
             contents=Contents.placed(partition, mask, groups, self.start[order]),
-            spills=self._spills(groups, self.home[first]),
         )
-
-    def _spills(self, groups: SubGroups, home: np.ndarray) -> np.ndarray:
-        _, y_parts, z_parts = self.partition.counts
-        spans = 1, z_parts, y_parts * z_parts
-        kind = np.sum([groups.bucket // span != home // span for span in spans], axis=0)
-        return np.bincount(kind, groups.blocks, len(Spill)).astype(np.int64)
 
 
 def _narrow(keys: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The loops of propagation, which bring every spilled block together with its region's operands.
 
+X is the rows of the weights, Y is their columns and Z is the batch. Each is cut into parts.
+
 A *distance* is how many parts a block's region lies beyond the bucket that holds it, cyclically.
 The host writes the longest distances into the *overflow info*, so the worst spill sets the loops
 for every tile. A *stop* is one pair of distances in X and Y. Distribution has dealt with (0, 0).
@@ -27,7 +29,9 @@ from tileflow.kernels.reduction.costs import RING_CONTROL_CYCLES
 
 # The overflow info has the three loop bounds, and then a bit for each distance in X that is in use.
 X_BOUND, Y_BOUND, Z_BOUND, BITMAP = range(4)
-BITS_PER_WORD = 2
+# PopLibs uses only two of a word's 16 bits. Both its partitioner and its vertex `BitIsSet` divide
+# the distance by the size of a word in bytes. The same layout gives the same memory.
+USED_BITS_PER_WORD = 2
 
 # The counters. Those that a loop tests count down to zero.
 GOES_ON, X_DISTANCE, STOPS_LEFT, Y_TO_HOME, X_TO_HOME = range(5)
@@ -43,10 +47,17 @@ CHECK = "check spills"
 
 
 def overflow_words(partition: Partition) -> int:
-    return int(BITMAP + ceil_div(partition.x_parts, BITS_PER_WORD))
+    return int(BITMAP + ceil_div(partition.x_parts, USED_BITS_PER_WORD))
 
 
 def overflow_info(partition: Partition, groups: SubGroups) -> np.ndarray:
+    """Each bound is one more than the longest distance along its axis, with two exceptions.
+
+    At every stop, the buckets pass all the parts of Z. And a spill in X makes the bound of Y all
+    its parts. That is because moves in Y are not undone before a move in X: each distance in X
+    begins wherever the last left off in Y, and only a full round from there is sure to come to
+    every distance in Y.
+    """
     holder_x, holder_y, _ = np.unravel_index(groups.bucket, partition.counts)
     x_distance = (groups.x_part - holder_x) % partition.x_parts
     y_distance = (groups.y_part - holder_y) % partition.y_parts
@@ -54,7 +65,7 @@ def overflow_info(partition: Partition, groups: SubGroups) -> np.ndarray:
     info[X_BOUND] = x_distance.max(initial=0) + 1
     info[Y_BOUND] = partition.y_parts if x_distance.any() else y_distance.max(initial=0) + 1
     info[Z_BOUND] = partition.z_parts
-    word, bit = np.divmod(x_distance, BITS_PER_WORD)
+    word, bit = np.divmod(x_distance, USED_BITS_PER_WORD)
     np.bitwise_or.at(info, BITMAP + word, (1 << bit).astype(np.uint16))
     return info
 
@@ -78,9 +89,10 @@ class Itinerary:
         return self.x_bound * self.y_bound > 1
 
     def stop_count(self, x_distance: int) -> int:
+        """The stops at one distance in X. At 0, distribution has already made the first."""
         if x_distance == 0:
             return self.y_bound - 1
-        word, bit = divmod(x_distance, BITS_PER_WORD)
+        word, bit = divmod(x_distance, USED_BITS_PER_WORD)
         return self.y_bound * (int(self.info[BITMAP + word]) >> bit & 1)
 
     def stops(self) -> Iterator[tuple[int, int]]:
@@ -92,14 +104,24 @@ class Itinerary:
                 yield x_distance, y_moves
 
     def turns(self) -> list[int]:
-        """Those of `Control.propagate`'s conditional loops, each time that one is reached."""
+        """The turns that each loop of `Control.propagate` takes, in the order they are reached.
+
+        The first number is the outer loop's: the distances in X, or 0 if nothing has spilled. Two
+        follow for each of those distances: its stops, and then 1 if a move in X follows, or else 0.
+        So a spill of one part in X, with three parts of Y, gives [2, 2, 1, 3, 0].
+        """
         turns = [self.x_bound * self.has_spills]
         for x_distance in range(turns[0]):
             turns += [self.stop_count(x_distance), int(x_distance + 1 < self.x_bound)]
         return turns
 
     def moves_home(self, x_parts: int, y_parts: int) -> list[int]:
-        """The moves in Y, and then in X, that take the buckets on round to where they began."""
+        """The moves in Y, and then in X, that take the buckets on round to where they began.
+
+        Propagation has moved them `x_bound - 1` parts in X. In Y it has moved them `y_bound - 1`
+        parts at the first distance in X, and only whole rounds after that. They travel only one
+        way, so the rest of the circle is the negative of each, modulo the count of parts.
+        """
         return [(1 - self.y_bound) % y_parts, (1 - self.x_bound) % x_parts]
 
     def check_fields(self) -> dict[str, list[dict[str, Field]]]:

@@ -1,6 +1,6 @@
 """`DynamicLayer`: the passes of a sparse layer whose mask is data, and the host's side of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
@@ -8,22 +8,27 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Generated, Graph, Labelled, Tensor, TileflowError
-from tileflow.casting import as_array, cast
+from tileflow import Graph, Labelled, OutOfTileMemory, Tensor, TileflowError
 from tileflow.kernels.arguments import check_tensors, float_type
 from tileflow.kernels.dynamic.candidates import Exchanges, LayerPins, Method, chosen_partition
 from tileflow.kernels.dynamic.contents import Contents
 from tileflow.kernels.dynamic.filling import fill
 from tileflow.kernels.dynamic.gradient import DynamicGradW
-from tileflow.kernels.dynamic.partitions import Axis, LayerSizes, Partition, Seating
+from tileflow.kernels.dynamic.partitions import (
+    DEFAULT_OVERSIZE,
+    Axis,
+    LayerSizes,
+    Partition,
+    Seating,
+)
 from tileflow.kernels.dynamic.product import DynamicProduct
-from tileflow.kernels.dynamic.remasking import Remasking, Rule
+from tileflow.kernels.dynamic.remasking import Remasking, Rule, mask_of_turn
+from tileflow.kernels.dynamic.weights import PlannedWeights, as_weights, blocks_for
 from tileflow.kernels.gradw.labels import DIMS, block_coords, dense_labels
-from tileflow.kernels.masks import SparseBlock, fitted, kept_blocks, limited
+from tileflow.kernels.masks import SparseBlock, fitted, limited
 from tileflow.parameters import Count, Flag, Fraction, Range, convert
 
 Oversize = Annotated[float, Range(0, 1000)]
-DEFAULT_OVERSIZE = 0.3  # PopSparse's
 
 
 @dataclass(frozen=True)
@@ -100,9 +105,16 @@ class DynamicLayer:
 
         `w` is the matrix, or the blocks [block, row, col] that the mask keeps, in row-major order.
         `plan.run` takes another mask and other weights under `names`, with no new planning.
+
+        Under another mask, a block keeps its values. If that mask adds blocks, they come from the
+        matrix, or from the function of `Generated` blocks, at indices past their end. An array of
+        blocks has none to add.
         """
-        mask_name, w_name = names
-        given = {mask_name: mask} if w is None else {mask_name: mask, w_name: w}
+        sizes, (mask_name, w_name) = self.partition.sizes, names
+        given = {mask_name: mask}
+        if w is not None:
+            own_mask = fitted(mask, sizes.rows, sizes.cols, sizes.block)
+            given[w_name] = PlannedWeights(as_weights(w_name, w), own_mask)
         with self._graph.on(self._chips):
             inputs = self._graph.prepared_inputs(partial(_inputs, self.partition, names), given)
         return Buckets(*inputs)
@@ -136,17 +148,19 @@ class DynamicLayer:
         carried: Sequence[Tensor] = (),
         shown: Sequence[Tensor] = (),
         seconds: float = 0,
+        called: Callable[[int], str] = mask_of_turn,
     ) -> Any:
         """Add a step in which the host gives the layer a new mask, and return that `graph.on_host`.
 
         `rule(turn, mask, blocks, *shown)` returns the mask. Blocks that stay keep their values, in
         the weights and in the `carried` tensors, which lie in the same buckets. New blocks start
         at zero. Each turn's note has the places in the mask that were `pruned` and `regrown`.
+        If the buckets cannot hold a mask, the error refers to it as `called(turn)`.
         """
         bucketed = [self._weights(w), *carried]
         for values in bucketed:
             self._check_buckets(replace(w, values=values))
-        function = Remasking(self.partition, rule, len(bucketed))
+        function = Remasking(self.partition, rule, len(bucketed), called)
         reads, writes = [w.meta, *bucketed, *shown], [w.meta, w.overflow, *bucketed]
         return self._graph.on_host("new mask", function, reads, writes, seconds=seconds)
 
@@ -202,35 +216,24 @@ def _check_sizes(graph: Graph, sizes: LayerSizes) -> None:
         needy = "block=1" if sizes.block == 1 else "float32"
         raise TileflowError(f"a dynamic layer with {needy} needs float32 partials")
     limited(sizes.mask_shape)
-    weights = sizes.density * sizes.rows * sizes.cols * (1 + sizes.oversize)
-    graph.expect(int(weights * sizes.dtype.itemsize))
+    weight_bytes = sizes.density * sizes.rows * sizes.cols * sizes.dtype.itemsize
+    graph.expect(int(weight_bytes))
+    try:
+        graph.expect(int(weight_bytes * (1 + sizes.oversize)))
+    except OutOfTileMemory as error:
+        message = f"with the buckets of oversize={sizes.oversize:g}, {error}"
+        raise OutOfTileMemory(message, tile_bytes=error.tile_bytes) from None
 
 
-def _inputs(
-    partition: Partition, names: tuple[str, str], mask: Any, w: Any = None
-) -> dict[str, Any]:
+def _inputs(partition: Partition, names: tuple[str, str], mask: Any, *w: Any) -> dict[str, Any]:
+    """The values of the tensors of `Buckets`. `w` is the weights, if these buckets have any."""
     sizes, (mask_name, w_name) = partition.sizes, names
     filling = fill(partition, fitted(mask, sizes.rows, sizes.cols, sizes.block))
     inputs = {f"{mask_name} meta-info": filling.meta, f"{mask_name} overflow": filling.overflow}
-    if w is None:
+    if not w:
         return inputs
-    blocks = _as_blocks(w_name, w, filling.contents)
+    blocks = blocks_for(filling.contents.mask, sizes, w_name, *w)
     return inputs | {f"{w_name} buckets": filling.contents.bucketed(blocks)}
-
-
-def _as_blocks(name: str, w: Any, contents: Contents) -> Any:
-    sizes, shape = contents.sizes, contents.blocks_shape
-    if isinstance(w, Generated) and w.shape[1:] == shape[1:]:  # it can make any number of blocks
-        return replace(w, dtype=sizes.dtype)
-    array = np.asarray(cast(name, np.asarray(as_array(name, w)), sizes.dtype))
-    if array.shape == (sizes.rows, sizes.cols):
-        return kept_blocks(array, contents.mask, sizes.block)
-    if array.shape != shape:
-        raise TileflowError(
-            f"{name} must be the matrix {[sizes.rows, sizes.cols]} or the mask's blocks "
-            f"{list(shape)}, not {list(array.shape)}"
-        )
-    return array
 
 
 def _blocks(

@@ -21,7 +21,7 @@ LARGEST_FLOAT_SIDE = 8  # PopLibs has no 16 x 16 codelet in float32, and takes f
 PLANNED_SUB_GROUPS = 2  # whose headers a bucket's meta-info has room for
 WORD_BYTES, WORD_GRAIN = 2, 4  # a bucket's meta-info is whole vectors of 16-bit words
 
-REMEDY = "use more tiles or a smaller batch, since PopSparse does not slice it"
+DEFAULT_OVERSIZE = 0.3  # PopSparse's
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,19 @@ class LayerSizes:
 
     def features(self, axis: Axis) -> int:
         return self.rows if axis == "x" else self.cols
+
+    @property
+    def planned_blocks(self) -> int:
+        """How many of the codelets' blocks a mask of the planned density has."""
+        return int(_at_least_one(self.blocks_along("x") * self.blocks_along("y") * self.density))
+
+    @property
+    def remedy(self) -> str:
+        """What to do if a tile has too much of the layer."""
+        usual = "more tiles or a smaller batch, since PopSparse does not slice it"
+        if self.oversize > DEFAULT_OVERSIZE:
+            return f"use smaller buckets than those of oversize={self.oversize:g}, {usual}"
+        return f"use {usual}"
 
     @cached_property
     def kit(self) -> Kit:
@@ -121,8 +134,7 @@ class Partition:
     def capacity(self) -> Any:
         """The blocks that a bucket holds."""
         sizes = self.sizes
-        blocks = _at_least_one(sizes.blocks_along("x") * sizes.blocks_along("y") * sizes.density)
-        rounded = np.floor(ceil_div(blocks, self.tiles) * (1 + sizes.oversize) + 0.5)
+        rounded = np.floor(ceil_div(sizes.planned_blocks, self.tiles) * (1 + sizes.oversize) + 0.5)
         grain = ceil_div(VECTOR_BYTES, sizes.side**2 * sizes.partials.itemsize)
         return ceil_div(rounded.astype(np.int64), grain) * grain
 

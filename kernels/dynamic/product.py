@@ -13,13 +13,15 @@ from tileflow.kernels.dynamic.buckets import home_buckets, known_rows, like_buck
 from tileflow.kernels.dynamic.contents import Contents
 from tileflow.kernels.dynamic.itinerary import Control, Itinerary, can_spill_far, count_turn
 from tileflow.kernels.dynamic.operands import delivered
-from tileflow.kernels.dynamic.partitions import REMEDY, Axis, Partition, Seating, other
+from tileflow.kernels.dynamic.partitions import Axis, Partition, Seating, other
+from tileflow.kernels.dynamic.phases import Phase
 from tileflow.kernels.dynamic.sums import PartialSums
 from tileflow.kernels.dynamic.wrappers import Function, keeping, passing_on, with_census, wrapped
 from tileflow.kernels.masks import sparse_weights
 from tileflow.kernels.rearrangement.arithmetic import TRANSPOSE
 
-KEPT = {"meta": "kept_meta", "r": "kept_r"}
+# For each field in which a bucket arrives, the field in which the vertex keeps it.
+KEPT_IN = {"meta": "kept_meta", "r": "kept_r"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class DynamicProduct(Operation):
     def summed(self) -> Axis:
         return "x" if self.is_transposed else "y"
 
+    def step_name(self, phase: Phase) -> str:
+        return f"{self.name} {phase}"
+
     def result(self, *operands: Tensor) -> Result:
         sizes = self.partition.sizes
         return Result("product", (sizes.batch, sizes.features(other(self.summed))), sizes.dtype)
@@ -53,7 +58,7 @@ class DynamicProduct(Operation):
         values, meta, overflow, dense = operands
         described = self.result()
         result = graph.tensor(described.name, described.shape, described.dtype)
-        steps = _Steps(graph, self, values, meta, dense, result)
+        steps = _ProductSteps(graph, self, values, meta, dense, result)
         steps.distribute()
         if can_spill_far(self.partition):
             control = Control(graph, self.partition, overflow)
@@ -74,16 +79,16 @@ class DynamicProduct(Operation):
         stops = list(itinerary.stops())
         own_region = known_rows(meta, seating.bucket() - seating.z, z_parts)
         fields = {
-            f"{self.name} distribute": [{"meta": own_region}],
-            f"{self.name} propagate y": [after(*stop, 1) for stop in stops],
-            f"{self.name} propagate z": [
+            self.step_name(Phase.DISTRIBUTE): [{"meta": own_region}],
+            self.step_name(Phase.PROPAGATE_Y): [after(*stop, 1) for stop in stops],
+            self.step_name(Phase.PROPAGATE_Z): [
                 after(*stop, z_moves) for stop in stops for z_moves in range(2, z_parts + 1)
             ],
         }
         return Foresight(itinerary.turns(), fields | itinerary.check_fields())
 
 
-class _Steps:
+class _ProductSteps:
     """Emits the steps of one product. Each moves the buckets that the one before has kept."""
 
     def __init__(
@@ -95,7 +100,7 @@ class _Steps:
         dense: Tensor,
         result: Tensor,
     ) -> None:
-        partition, self._name = product.partition, product.name
+        partition, self._product = product.partition, product
         self._graph, self._partition = graph, partition
         self._seating = seating = Seating.of_products(partition)
         self._codelet = _seeing_slices(partition.sizes.kit.product(product.is_transposed))
@@ -108,7 +113,7 @@ class _Steps:
             self._kept = {
                 name: like_buckets(graph, seating, x) for name, x in self._at_home.items()
             }
-        self._x = delivered(graph, seating, dense, product.summed, f"{self._name} operand")
+        self._x = delivered(graph, seating, dense, product.summed, f"{product.name} operand")
         self.sums = PartialSums(graph, seating, result, other(product.summed))
 
     def _transposed(self, values: Tensor) -> Tensor:
@@ -116,7 +121,7 @@ class _Steps:
         seating, side = self._seating, self._partition.sizes.side
         transposed = like_buckets(self._graph, seating, values, "transposed")
         x, out = (rows_of(each, seating.bucket()) for each in (values, transposed))
-        with self._graph.compute_set(f"{self._name} transpose") as step:
+        with self._graph.compute_set(f"{self._product.name} transpose") as step:
             step.add(TRANSPOSE, seating.tile, x=x, out=out, rows=side, columns=side)
         return transposed
 
@@ -125,35 +130,37 @@ class _Steps:
         first = seating.bucket() - seating.z
         buckets = {name: rows_of(x, first, z_parts) for name, x in self._at_home.items()}
         counting = with_census(self._codelet, self._partition)
-        codelet = keeping(counting, KEPT if self._kept else {}, is_first=True)
-        self._multiply("distribute", codelet, **buckets, own=seating.z, zero=True)
+        codelet = keeping(counting, KEPT_IN if self._kept else {}, is_first=True)
+        self._multiply(Phase.DISTRIBUTE, codelet, **buckets, own=seating.z, zero=True)
 
     def work_at_next_stop(self, control: Control) -> None:
         """The buckets move on in Y, and pass every tile of the region that they come to."""
-        codelet = keeping(self._codelet, KEPT)
-        self._multiply("propagate y", codelet, **self._arriving(dy=1, dz=1), zero=False)
+        codelet = keeping(self._codelet, KEPT_IN)
+        self._multiply(Phase.PROPAGATE_Y, codelet, **self._arriving_fields(dy=1, dz=1), zero=False)
         control.count_stop()
         with self._graph.repeat(self._partition.z_parts - 1):
-            self._multiply("propagate z", codelet, **self._arriving(dz=1), zero=False)
+            self._multiply(Phase.PROPAGATE_Z, codelet, **self._arriving_fields(dz=1), zero=False)
             count_turn(self._graph)
 
     def move_in_x(self) -> None:
-        with self._graph.compute_set(f"{self._name} propagate x", REMEDY) as step:
-            step.add(passing_on(KEPT), self._seating.tile, **self._arriving(dx=1), **self._keeps())
+        self._add(Phase.PROPAGATE_X, passing_on(KEPT_IN), **self._arriving_fields(dx=1))
 
-    def _arriving(self, dx: int = 0, dy: int = 0, dz: int = 0) -> dict[str, Any]:
+    def _arriving_fields(self, dx: int = 0, dy: int = 0, dz: int = 0) -> dict[str, Any]:
         sender = self._seating.bucket(-dx, -dy, -dz)
         return {name: rows_of(tensor, sender) for name, tensor in self._kept.items()}
 
-    def _keeps(self) -> dict[str, Any]:
+    def _keeping_fields(self) -> dict[str, Any]:
         own = self._seating.bucket()
-        return {KEPT[name]: rows_of(tensor, own) for name, tensor in self._kept.items()}
+        return {KEPT_IN[name]: rows_of(tensor, own) for name, tensor in self._kept.items()}
 
-    def _multiply(self, phase: str, codelet: Codelet, **fields: Any) -> None:
+    def _multiply(self, phase: Phase, codelet: Codelet, **fields: Any) -> None:
         fields |= {"x": self._x, "out": self.sums.regions, "out_shape": self.sums.shape}
-        with self._graph.compute_set(f"{self._name} {phase}", REMEDY) as step:
-            tile, region_id = self._seating.tile, self._seating.region_id()
-            step.add(codelet, tile, id=region_id, **fields, **self._keeps())
+        self._add(phase, codelet, id=self._seating.region_id(), **fields)
+
+    def _add(self, phase: Phase, codelet: Codelet, **fields: Any) -> None:
+        name, remedy = self._product.step_name(phase), self._partition.sizes.remedy
+        with self._graph.compute_set(name, remedy) as step:
+            step.add(codelet, self._seating.tile, **fields, **self._keeping_fields())
 
 
 def _seeing_slices(codelet: Codelet) -> Codelet:

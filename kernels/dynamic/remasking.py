@@ -15,6 +15,10 @@ from tileflow.kernels.masks import fitted
 Rule = Callable[..., Any]
 
 
+def mask_of_turn(turn: int) -> str:
+    return f"the new mask of turn {turn:,}"
+
+
 class MaskChange(NamedTuple):
     """The blocks that one update removed and added, by their row-major places in the mask."""
 
@@ -29,13 +33,14 @@ class Remasking:
     partition: Partition
     rule: Rule
     bucketed: int  # how many of the arrays lie in buckets. The first of them is the weights.
+    called: Callable[[int], str]  # what an error calls the mask of a turn
 
     def __call__(self, turn: int, meta: Any, *arrays: Any) -> tuple[list[Any], MaskChange]:
         sizes, old = self.partition.sizes, Contents.decoded(self.partition, meta)
         blocks = [old.unbucketed(values) for values in arrays[: self.bucketed]]
         chosen = self.rule(turn, old.mask.copy(), blocks[0].copy(), *arrays[self.bucketed :])
         mask = fitted(chosen, sizes.rows, sizes.cols, sizes.block)
-        new = fill(self.partition, mask)
+        new = fill(self.partition, mask, self.called(turn))
 
         def carried_over(old_blocks: np.ndarray) -> Any:
             new_blocks = np.zeros(new.contents.blocks_shape, old_blocks.dtype)

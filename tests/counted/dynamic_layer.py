@@ -12,7 +12,7 @@ import tileflow as tfl
 from counted import Case, dynamic_blocks, dynamic_elements
 from counted.gradw import gradw_files
 from tileflow.kernels import DynamicLayer
-from tileflow.kernels.dynamic.filling import Spill, fill
+from tileflow.kernels.dynamic.filling import fill
 from tileflow.kernels.transpose import depth
 
 PARTITION, Z = (3, 2, 2), 16  # regions of 4 x 5 blocks
@@ -45,13 +45,13 @@ class SpilledForward(Case):
         mask[4:8] = mask[8:, 5:] = True
         partition = self.partition
         filling = fill(partition, mask)
-        assert filling.spills[[Spill.WITHIN_X, Spill.ACROSS_X]].all()
         groups = partition.sizes.kit.decode(filling.meta)
         x, y, _ = np.unravel_index(groups.bucket, PARTITION)
         is_guest = {
             "within_x": (groups.x_part == x) & (groups.y_part != y),
             "across_x": groups.x_part != x,
         }
+        assert all(kind.any() for kind in is_guest.values())
         if self.step == "distribute":  # the region that has the most guests
             region = np.bincount(groups.bucket[is_guest["across_x"]] // 2).argmax()
             return filling.meta[2 * region : 2 * region + 2], region + 1

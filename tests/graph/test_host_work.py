@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import tileflow as tfl
 
@@ -63,6 +64,25 @@ def test_prepared_inputs_are_made_again_for_new_values():
     assert plan.run(inputs={"b": 10})["outputs/out"].values.tolist() == [13, 15]
     with pytest.raises(tfl.TileflowError, match="planned with the shape"):
         plan.run(inputs={"a": np.ones(3)})
+
+
+def test_prepared_inputs_keep_their_own_copies_and_the_order_of_their_axes():
+    a = xr.DataArray(np.float32([[1, 2], [3, 4]]), dims=["i", "j"])
+    graph = tfl.Graph(TARGET)
+    (total,) = graph.prepared_inputs(lambda a, b: {"total": a.values + b}, {"a": a, "b": 0})
+    graph.output("out", total + 1)
+    plan = graph.plan()
+    assert plan.run(inputs={"a": a.T})["outputs/out"].values.tolist() == [[2, 3], [4, 5]]
+    a[:] = 0
+    assert plan.run(inputs={"b": 1})["outputs/out"].values.tolist() == [[3, 4], [5, 6]]
+
+
+def test_a_preparation_must_make_the_same_inputs_each_time():
+    graph = tfl.Graph(TARGET)
+    (x,) = graph.prepared_inputs(lambda key: {key: np.ones(2, np.float32)}, {"key": "x"})
+    graph.output("out", x + 1)
+    with pytest.raises(tfl.TileflowError, match=r"made \['y'\].*planned for \['x'\]"):
+        graph.plan().run(inputs={"key": "y"})
 
 
 def test_a_call_that_makes_no_sense_is_refused():

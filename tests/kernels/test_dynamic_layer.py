@@ -8,7 +8,8 @@ import xarray as xr
 
 import tileflow as tfl
 from tileflow import kernels
-from tileflow.kernels.dynamic.filling import Spill, fill
+from tileflow.kernels.dynamic.filling import fill
+from tileflow.kernels.dynamic.itinerary import Itinerary
 
 TARGET = tfl.target("gc200", tiles=24)
 PARTITION = 4, 3, 2  # regions of 3 x 3 blocks, with two buckets each
@@ -100,14 +101,24 @@ def test_one_plan_is_exact_and_foresees_its_time_for_every_kind_of_spill(
 @pytest.mark.parametrize("block", [1, 4, 8, 16])
 def test_the_masks_force_each_kind_of_spill(block):
     partition = Problem(block).layer.partition
-    spills = {
-        kind: fill(partition, mask_of(kind)).spills for kind in ("even", "within x", "across x")
-    }
-    assert spills["even"].tolist() == [36, 0, 0, 0]
-    assert spills["within x"][Spill.WITHIN_REGION] > 0 or block == 1
-    assert spills["within x"][Spill.WITHIN_X] > 0
-    assert spills["within x"][Spill.ACROSS_X] == 0
-    assert spills["across x"][Spill.ACROSS_X] > 0
+
+    def guests(kind):
+        """The sub-groups in other regions of their own part of X, and in other parts of X."""
+        groups = partition.sizes.kit.decode(fill(partition, mask_of(kind)).meta)
+        x, y, _ = np.unravel_index(groups.bucket, PARTITION)
+        is_across = groups.x_part != x
+        return np.count_nonzero(~is_across & (groups.y_part != y)), np.count_nonzero(is_across)
+
+    assert guests("even") == (0, 0)
+    assert guests("within x")[0] > 0 == guests("within x")[1]
+    assert guests("across x")[1] > 0
+
+
+def test_the_course_of_a_spill_of_one_part_in_x():
+    """With 4 x 3 regions. The last words have the distances 0 and 1, and not 2 or 3."""
+    itinerary = Itinerary(np.uint16([2, 3, 1, 0b11, 0b00]))
+    assert itinerary.turns() == [2, 2, 1, 3, 0]
+    assert itinerary.moves_home(4, 3) == [1, 3]  # 5 moves in Y and 1 in X have been made
 
 
 @pytest.mark.parametrize("exchanges", ["buckets", "operands"])
@@ -167,13 +178,49 @@ def test_the_partition_depends_on_the_density_and_not_on_the_mask():
 def test_a_mask_that_is_too_dense_is_told_what_would_hold_it():
     full = np.ones((12, 9), bool)
     plan = Problem().plan(mask_of("even"))
-    with pytest.raises(tfl.TileflowError, match="36 of its 108 blocks find no room") as refusal:
+    with pytest.raises(tfl.TileflowError, match="no room for 36 of its 108 blocks") as refusal:
         plan.run(inputs={"mask": full})
     oversize, partition = re.search(
         r"oversize=(\S+) with partition=(\S+)", str(refusal.value)
     ).groups()
     roomy = Problem(oversize=float(oversize), partition=partition)
     roomy.check(roomy.plan(full).run("sync", tiles_per_task=24), full)
+
+
+def test_a_refusal_says_when_it_counts_quarters():
+    sizes = {"rows": 32, "cols": 32, "batch": 8, "density": 0.25, "dtype": "float32"}
+    layer = kernels.DynamicLayer(tfl.Graph(TARGET), partition=(2, 2, 1), **sizes)
+    words = "12 of its 16 blocks in 4 buckets of 1 block and.*8 x 8 quarters.*planned for 4 blocks"
+    with pytest.raises(tfl.TileflowError, match=words):
+        layer.buckets(np.ones((2, 2)))
+
+
+def test_weights_that_were_given_as_blocks_keep_their_places_under_another_mask():
+    problem, mask = Problem(), mask_of("even")
+    graph, layer = problem.graph, problem.layer
+    blocks = np.arange(36 * 16).reshape(36, 4, 4)
+    w = layer.buckets(mask, blocks)
+    layer.output("w", w, w.values)
+    graph.output("y", layer.forward(w, graph.input("s", problem.s)))
+    plan = graph.plan()
+    fewer = mask & (np.arange(12) > 0)[:, None]
+    np.testing.assert_array_equal(plan.run(inputs={"mask": fewer})["outputs/w"], blocks[3:])
+    shifted = np.roll(mask, 1, axis=1)
+    with pytest.raises(tfl.TileflowError, match="lacks 36 of this one's: give w too"):
+        plan.run(inputs={"mask": shifted})
+    run = plan.run(inputs={"mask": shifted, "w": -blocks})
+    np.testing.assert_array_equal(run["outputs/w"], -blocks)
+
+
+def test_a_mask_of_the_hosts_that_does_not_fit_is_named_by_its_turn():
+    problem = Problem()
+    graph, layer = problem.graph, problem.layer
+    w = layer.buckets(mask_of("even"), problem.w)
+    with graph.repeat(3):
+        graph.output("y", layer.forward(w, graph.input("s", problem.s)))
+        layer.remask(w, lambda turn, mask, blocks: mask | (turn == 1))
+    with pytest.raises(tfl.TileflowError, match="cannot hold the new mask of turn 1"):
+        graph.plan().run("sync", tiles_per_task=24)
 
 
 @pytest.mark.parametrize("partition", [(1, 1, 1), (1, 1, 4), (1, 5, 1), (6, 1, 2), None])

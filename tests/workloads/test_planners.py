@@ -128,8 +128,13 @@ def test_a_sweep_has_the_counters_of_the_points_that_have_any():
         ("train-step", {"planner": "static"}, "only a forward product"),
         ("spmm", {"planner": "static", "direction": "grad_input"}, "only a forward product"),
         ("spmm", {"oversize": 1}, "for the buckets of planner=dynamic"),
-        ("spmm", {"partition": "2x2x2"}, "partition"),
-        ("spmm", {"planner": "dynamic", "partition": "2x2"}, "partition"),
+        ("spmm", {"partition": "2x2x2"}, "planner=tileflow, partition is AxB,"),
+        ("spmm", {"planner": "dynamic", "partition": "2x2"}, "planner=dynamic, partition is AxBxC"),
+        (
+            "gradw",
+            {"planner": "dynamic", "partition": "2x2"},
+            "planner=dynamic, partition is AxBxC",
+        ),
         ("gradw", {"planner": "dynamic", "batch_split": 2}, "neither batch_split"),
         ("gradw", {"planner": "dynamic", "batch_parallel": 2}, "nor batch_parallel"),
         ("train-step", {"regrow": "rigl"}, "needs planner=dynamic"),
@@ -140,6 +145,29 @@ def test_a_sweep_has_the_counters_of_the_points_that_have_any():
 def test_parameters_of_another_planner_are_refused(workload, parameters, words):
     with pytest.raises(tfl.TileflowError, match=words):
         tfl.build(workload, tiles=16, **parameters)
+
+
+@pytest.mark.parametrize(
+    ("side", "oversize", "limit"),
+    [(256, 1000, "16-bit"), (4096, 1000, "holds at least"), (256, 14, "Remedy")],
+)
+def test_buckets_that_are_too_large_are_blamed_on_oversize(side, oversize, limit):
+    options = {"rows": side, "cols": side, "batch": 8, "density": 0.25, "partition": "1x1x4"}
+    with pytest.raises(tfl.TileflowError, match=limit) as refusal:
+        tfl.run("spmm", planner="dynamic", oversize=oversize, tiles=4, values=False, **options)
+    assert f"oversize={oversize}" in str(refusal.value)
+
+
+@pytest.mark.parametrize("planner", ["tileflow", "dynamic"])
+def test_a_mask_whose_labels_lie_the_other_way_is_warned_of(planner):
+    w = xr.DataArray(integers(0, 8, 8), dims=["out", "in"])
+    mask = xr.DataArray(np.tri(2), dims=w.dims)
+    q, s = (xr.DataArray(integers(1, 4, 8), dims=["batch", dim]) for dim in w.dims)
+    for workload, inputs in ("spmm", {"w": w}), ("gradw", {"q": q, "s": s}):
+        options = {"planner": planner, "block": 4, "tiles": 4}
+        tfl.build(workload, {"mask": mask, **inputs}, **options)
+        with pytest.warns(tfl.TileflowWarning, match="read as the weights' .'out', 'in'."):
+            tfl.build(workload, {"mask": mask.T, **inputs}, **options)
 
 
 @pytest.mark.parametrize("planner", ["static", "dynamic"])

@@ -38,7 +38,8 @@ def task():
 
 @cache
 def trained(regrow):
-    return tfl.run("train-step", task(), steps=STEPS, regrow=regrow, regrow_every=EVERY, **OPTIONS)
+    regrowth = {} if regrow == "none" else {"regrow": regrow, "regrow_every": EVERY}
+    return tfl.run("train-step", task(), steps=STEPS, **regrowth, **OPTIONS)
 
 
 def in_float64(changes):
@@ -97,6 +98,19 @@ def test_the_profile_counts_the_dense_gradient_and_the_hosts_part():
         gradient_cycles, abs=1
     )
     assert (slow.host_cycles - random.host_cycles).item() == pytest.approx(8 * 0.5 * target.clock)
+
+
+@pytest.mark.parametrize("name", ["regrow_every", "regrow_fraction", "regrow_seconds"])
+def test_parameters_of_regrowth_without_any_are_warned_of(name):
+    with pytest.warns(tfl.TileflowWarning, match=f"regrow=none ignores {name}=1;"):
+        tfl.build("train-step", task(), block=BLOCK, tiles=4, **{name: 1})
+
+
+def test_a_regrown_mask_that_does_not_fit_is_named_by_its_step():
+    sizes = {"rows": 64, "cols": 64, "batch": 8, "block": 1, "density": 0.02, "tiles": 4}
+    regrowth = {"regrow": "rigl", "regrow_every": 1, "regrow_fraction": 1, "steps": 4}
+    with pytest.raises(tfl.TileflowError, match=r"after step \d of 4: .* no denser than"):
+        tfl.run("train-step", planner="dynamic", oversize=0.05, seed=3, **sizes, **regrowth)
 
 
 def test_a_cluster_gives_the_same_masks_and_bits(client):

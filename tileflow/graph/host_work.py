@@ -1,11 +1,12 @@
 """The host's part in a program: before it, between its steps, and after it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
-from tileflow.errors import TileflowError
+from tileflow.errors import TileflowError, unknown
 from tileflow.graph.programs import Program
 from tileflow.graph.statements import HostCall
 from tileflow.graph.tensors import Tensor, is_whole
@@ -30,11 +31,51 @@ class Preparation:
 
     function: Callable[..., Mapping[str, Any]]
     given: Mapping[str, Any]  # its arguments in order, under the names that `plan.run` takes
-    made: Sequence[str]  # the name of the tensor for each array that it returns
+    made: Mapping[str, str]  # for each array that it returns, by key, the name of the tensor
 
     def inputs(self, replaced: Mapping[str, Any]) -> dict[str, Any]:
-        arguments = [replaced.get(name, value) for name, value in self.given.items()]
-        return dict(zip(self.made, self.function(*arguments).values(), strict=True))
+        """The tensors' values, by name, for a run that replaces some of the arguments."""
+        arguments = [
+            _turned_like(planned, replaced[name]) if name in replaced else planned
+            for name, planned in self.given.items()
+        ]
+        arrays = self.function(*arguments)
+        if arrays.keys() != self.made.keys():
+            raise TileflowError(
+                f"from these values of {' and '.join(self.given)}, the host made {list(arrays)}, "
+                f"but the program was planned for {list(self.made)}"
+            )
+        return {self.made[key]: array for key, array in arrays.items()}
+
+
+def _turned_like(planned: Any, values: Any) -> Any:
+    """Labelled values with their axes in the planned order, if those have the same names."""
+    dims = getattr(planned, "dims", ())
+    has_same_dims = hasattr(values, "dims") and set(values.dims) == set(dims)
+    return values.transpose(*dims) if has_same_dims else values
+
+
+def inputs_for_tiles(
+    inputs: Mapping[str, Any], preparations: Sequence[Preparation], planned: Collection[str]
+) -> dict[str, Any]:
+    """The new values of the `planned` inputs, from those that a user gave a run.
+
+    What the host makes cannot be given, since only its own function keeps those arrays consistent.
+    """
+    on_host = [name for each in preparations for name in each.given]
+    makers = {name: each for each in preparations for name in each.made.values()}
+    known = [*on_host, *(name for name in planned if name not in makers)]
+    for name in inputs:
+        if name in makers:
+            sources = " or ".join(makers[name].given)
+            raise TileflowError(f"the host makes {name!r} for each run: give {sources} instead")
+        if name not in known:
+            raise unknown("input", name, known)
+    values = dict(inputs)
+    for each in preparations:
+        if each.given.keys() & inputs.keys():
+            values |= each.inputs(inputs)
+    return {name: array for name, array in values.items() if name in planned}
 
 
 @dataclass(frozen=True)
@@ -63,17 +104,19 @@ class HostedProgram(Program):
         """Inputs that the host makes from other values, as it fills buckets from a mask.
 
         `function(*given.values())` returns an array for each input, by name. `plan.run` takes new
-        values under the names in `given`, and then calls it again.
+        values under the names in `given`, and then calls it again. The inputs themselves cannot be
+        replaced. `given` is copied, so that such a run sees the others as they are now.
         """
         for name in given:
             if self.next_name(name) != name:
                 raise TileflowError(f"the graph already has something named {name!r}")
         for name in given:
             self._take_name(name)
-        tensors = [self.input(name, values) for name, values in function(*given.values()).items()]
-        made = [tensor.name for tensor in tensors]
-        self.preparations.append(Preparation(function, dict(given), made))
-        return tensors
+        given = deepcopy(dict(given))
+        tensors = {key: self.input(key, array) for key, array in function(*given.values()).items()}
+        made = {key: tensor.name for key, tensor in tensors.items()}
+        self.preparations.append(Preparation(function, given, made))
+        return list(tensors.values())
 
     def on_host(
         self,

@@ -68,7 +68,7 @@ def gradw(
     s = given_input(graph, "s", s, (layer.batch, layer.cols), dtype)
     if planner == "dynamic":
         dynamic = planning.dynamic_layer(graph, layer)
-        buckets = dynamic.buckets(layer.mask)
+        buckets = dynamic.buckets(layer.labelled_mask)
         dynamic.output("grad", buckets, dynamic.weight_gradient(buckets, q, s), like=(q, s))
     else:
         graph.output("grad", sparse_gradw(graph, q, s, layer.mask, **planning.gradw_options(layer)))

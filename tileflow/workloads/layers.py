@@ -1,12 +1,14 @@
 """A block-sparse layer as its workloads take it: from inputs, a pattern or parameters."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from tileflow import Graph, Tensor, TileflowError
+from tileflow import Graph, Tensor, TileflowError, TileflowWarning
 from tileflow.casting import as_array
 from tileflow.columns import ceil_div
 from tileflow.kernels.masks import as_mask, block_mask, fitted, kept_blocks
@@ -46,6 +48,12 @@ class SparseLayer:
     block: int
     dtype: str
     parameters: dict[str, Any]  # those that were worked out, for the workload to return
+    mask_dims: tuple[Any, ...] | None  # the names of its axes, or else those of the weights
+
+    @property
+    def labelled_mask(self) -> Any:
+        """The mask with any names for its axes, which a run matches with those of a new mask."""
+        return xr.DataArray(self.mask, dims=self.mask_dims) if self.mask_dims else self.mask
 
     @property
     def blocks_shape(self) -> tuple[int, int, int]:
@@ -76,6 +84,9 @@ def layer_of(
     _check_mask_source(given, w, mask, batch_inputs)
     if w is not None:
         w = as_array("w", w, ("rows", "cols"))
+    mask_dims = getattr(mask, "dims", getattr(w, "dims", None))
+    if hasattr(mask, "dims"):
+        _warn_if_turned(mask.dims, w, row_inputs, col_inputs)
 
     # A size of 0 means that neither a parameter nor an input gives it.
     rows = agreed("rows", 0, given.rows, 1, **row_inputs, w=None if w is None else w.T)
@@ -105,7 +116,7 @@ def layer_of(
         shape = ceil_div(rows, given.block), ceil_div(cols, given.block)
         mask = random_mask(shape, density, structure, graph.seed)
     mask = fitted(mask, rows, cols, given.block)
-    return SparseLayer(mask, rows, cols, batch, given.block, given.dtype, parameters)
+    return SparseLayer(mask, rows, cols, batch, given.block, given.dtype, parameters, mask_dims)
 
 
 def _check_mask_source(
@@ -123,6 +134,18 @@ def _check_mask_source(
         raise TileflowError(
             "the input mask is missing: give it, a pattern, or a density for a random one"
         )
+
+
+def _warn_if_turned(
+    mask_dims: tuple[Any, ...], w: Any, row_inputs: Mapping[str, Any], col_inputs: Mapping[str, Any]
+) -> None:
+    """A mask is read by position, although its labels may say that it lies the other way."""
+    labelled_rows = [each.dims[1] for each in row_inputs.values() if hasattr(each, "dims")]
+    labelled_cols = [each.dims[1] for each in col_inputs.values() if hasattr(each, "dims")]
+    layer_dims = tuple(getattr(w, "dims", (*labelled_rows[:1], *labelled_cols[:1])))
+    if mask_dims != layer_dims and mask_dims[::-1] == layer_dims:
+        message = f"mask is {mask_dims}, but is read as the weights' {layer_dims}: transpose it"
+        warnings.warn(message, TileflowWarning, stacklevel=2)
 
 
 def batch_matrix(name: str, values: Any, features: str) -> Any:

@@ -81,7 +81,7 @@ class DynamicLinear:
     def __init__(self, graph: Graph, layer: SparseLayer, planning: Planning, w: Any) -> None:
         self.layer = planning.dynamic_layer(graph, layer)
         values = zeros(layer.blocks_shape, layer.dtype) if w is None else w
-        self.buckets = self.layer.buckets(layer.mask, values)
+        self.buckets = self.layer.buckets(layer.labelled_mask, values)
         assert self.buckets.values is not None
         self.w = self.buckets.values
 

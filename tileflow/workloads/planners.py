@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from tileflow import Graph, TileflowError
 from tileflow.kernels import DynamicLayer
-from tileflow.kernels.dynamic.layer import DEFAULT_OVERSIZE
-from tileflow.parameters import Count
+from tileflow.kernels.dynamic.partitions import DEFAULT_OVERSIZE
+from tileflow.kernels.grids import spelt
+from tileflow.parameters import Count, convert
 from tileflow.workloads.layers import SparseLayer
 
 Planner = Literal["tileflow", "static", "dynamic"]
@@ -40,6 +41,22 @@ class Planning:
             raise TileflowError(
                 "planner=dynamic takes neither batch_split nor batch_parallel; partition=AxBxC "
                 "pins its parts of the rows, the columns and the batch"
+            )
+        self._check_partition()
+
+    def _check_partition(self) -> None:
+        counts = convert("partition", self.partition, SparsePartition | None)
+        if counts is None:
+            return
+        if self.planner == "dynamic" and len(counts) != 3:
+            raise TileflowError(
+                "with planner=dynamic, partition is AxBxC, the parts of the rows, the columns and "
+                f"the batch, not {spelt(counts)}"
+            )
+        if self.planner != "dynamic" and len(counts) != 2:
+            raise TileflowError(
+                f"with planner={self.planner}, partition is AxB, the runs of rows and the bands of "
+                f"columns; {spelt(counts)} is for planner=dynamic"
             )
 
     def gradw_options(self, layer: SparseLayer) -> dict[str, Any]:

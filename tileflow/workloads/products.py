@@ -107,7 +107,7 @@ def spmm(
         dynamic = planning.dynamic_layer(graph, layer)
         values = normal(graph, "w", layer.blocks_shape, dtype) if w is None else w
         product = dynamic.input_gradient if is_backward else dynamic.forward
-        buckets = dynamic.buckets(layer.mask, values)
+        buckets = dynamic.buckets(layer.labelled_mask, values)
         out = product(buckets, given_input(graph, name, x, (layer.batch, features), dtype))
     else:
         out = kernels.sparse_matmul(

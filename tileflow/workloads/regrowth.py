@@ -33,6 +33,10 @@ class Regrowth:
         """There is none after the last step, since nothing would train the new blocks."""
         return (self.steps - 1) // self.every
 
+    def mask_called(self, turn: int) -> str:
+        """For an error."""
+        return f"the mask regrown after step {(turn + 1) * self.every:,} of {self.steps:,}"
+
     def __call__(
         self, turn: int, mask: np.ndarray, blocks: np.ndarray, gradient: np.ndarray | None = None
     ) -> np.ndarray:

@@ -6,13 +6,14 @@ stay alike under stochastic rounding too.
 """
 
 import math
+import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
-from tileflow import Graph, Tensor, TileflowError, kernels
+from tileflow import Graph, Tensor, TileflowError, TileflowWarning, kernels
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.dynamic.layer import Oversize
 from tileflow.kernels.gradw.operation import Parallel
@@ -82,6 +83,12 @@ def train_step(
     planning.check()
     if regrow != "none" and planner != "dynamic":
         raise TileflowError(f"regrow={regrow} changes the mask, which needs planner=dynamic")
+    if regrow == "none":
+        _warn_if_given(
+            regrow_every=regrow_every,
+            regrow_fraction=regrow_fraction,
+            regrow_seconds=regrow_seconds,
+        )
     all_or_none(x=x, y=y)
     y, x = (None, None) if x is None else batch_matrices(y=y, x=x)
     is_dense = method == "dense"
@@ -124,6 +131,15 @@ def train_step(
     loss = total_loss(graph, last.error, trainer.losses)
     graph.output("loss", loss.labelled(["iteration"], {"iteration": np.array(options.recorded)}))
     return planning.parameters(layer, has_products=True)
+
+
+def _warn_if_given(**of_regrowth: float) -> None:
+    """These are not refused, so that one sweep can compare a fixed mask with regrown ones."""
+    defaults = train_step.__kwdefaults__ or {}
+    given = [f"{name}={value:g}" for name, value in of_regrowth.items() if value != defaults[name]]
+    if given:
+        message = f"regrow=none ignores {' and '.join(given)}; use regrow=set or regrow=rigl"
+        warnings.warn(message, TileflowWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)
@@ -198,7 +214,12 @@ class _Trainer:
             with graph.scope("regrow"):
                 shown = [kernels.matmul(graph, grad_y.T, self._x)] if needs_gradient else []
                 changes = linear.layer.remask(
-                    linear.buckets, rule, carried=[self._velocity], shown=shown, seconds=seconds
+                    linear.buckets,
+                    rule,
+                    carried=[self._velocity],
+                    shown=shown,
+                    seconds=seconds,
+                    called=rule.mask_called,
                 )
         graph.host_output("regrown", rule.history, changes)
         done = rule.updates * rule.every
