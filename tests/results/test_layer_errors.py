@@ -208,3 +208,9 @@ def test_the_command_has_the_flag(tmp_path):
     norm = run.tileflow.errors(tfl.build("matmul", tiles=4).reference()).norm
     for errors in run["errors"], tfl.load(tmp_path / "run.nc")["errors"]:
         assert errors.relative_error.item() == pytest.approx(norm.item())
+
+
+def test_a_cluster_gives_the_same_errors(client):
+    plan = chain(20).plan()
+    expected = plan.run("sync", errors=True)["errors"]
+    xr.testing.assert_identical(plan.run(client, tiles_per_task=2, errors=True)["errors"], expected)
