@@ -4,7 +4,7 @@ import numpy as np
 from common import blank, on_slowest_tiles
 
 import tileflow as tfl
-from tileflow.kernels.statistics import kernels
+from tileflow import kernels
 
 
 def over_axes(function: str, shape: str, axes: str, tiles: int = 1472) -> float:

@@ -1,9 +1,10 @@
-"""The costs of summing: PopLibs' ReduceAdd, a stage of it, and the control of a ring.
+"""The costs of summing: PopLibs' ReduceAdd and strided reduction, a stage, and a ring's control.
 
 The slots of ReduceAdd are those for terms that lie side by side in any memory bank.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,37 @@ REDUCE_ADD = {
     (FLOAT, FLOAT): ReduceSlots(
         _SOURCE, idle=21, start=20, per_group=6, per_term=2, short_pointers=3
     ),
+}
+
+
+@dataclass(frozen=True)
+class UnitSlots(Counted):
+    """A vertex of the general reduction. A *unit* is an output, or a vector of them if strided."""
+
+    start: int
+    per_unit: int
+    short_pointers: int  # what the Mk1 adds, to widen them
+    scaling: int  # to load a scale other than 1
+    per_vector: int = 1  # of terms
+    upper_half: int = 0  # what every second output saves, if they are stored as single halves
+
+    def slots(self, units: Any, vectors: Any, is_scaled: Any, generation: int) -> Any:
+        """The slots for so many units, each of so many vectors of terms."""
+        start = self.start + self.short_pointers * (generation == 1) + self.scaling * is_scaled
+        loops = units * (self.per_unit + self.per_vector * vectors) - units // 2 * self.upper_half
+        return np.where(units, start + loops, 0)
+
+
+_strided = partial(UnitSlots, "ReductionSpecial3.S", start=10, short_pointers=3, scaling=2)
+
+# The keys are whether it is a sum, the bytes of a term, and the bytes of an output.
+STRIDED = {
+    (True, HALF, HALF): _strided(per_unit=11),
+    (True, HALF, FLOAT): _strided(per_unit=10),
+    (True, FLOAT, HALF): _strided(per_unit=8),
+    (True, FLOAT, FLOAT): _strided(per_unit=8),
+    (False, HALF, HALF): _strided(per_unit=12),
+    (False, FLOAT, FLOAT): _strided(per_unit=8),
 }
 
 

@@ -5,39 +5,15 @@ number of regions that are read one after another. The width is a whole number o
 in float32, in order of index, and rounds once, to the terms' type.
 """
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 
 from tileflow import Codelet, Cost, Vertices
-from tileflow.kernels.counted import FLOAT, HALF, Counted
 from tileflow.kernels.reduction.arithmetic import LANES, sum_in_order, to_half_in_pairs
+from tileflow.kernels.reduction.costs import STRIDED
 from tileflow.kernels.vectors import VECTOR_BYTES, joined, writes_joined
 from tileflow.numerics import jit, simd
 
 STATE_BYTES = 12  # three pointers
-
-
-@dataclass(frozen=True)
-class StridedSlots(Counted):
-    start: int
-    per_vector: int  # of sums
-    per_term: int  # of each vector
-    short_pointers: int  # what the Mk1 adds, to widen them
-
-    def slots(self, vectors: Any, terms: Any, generation: int) -> Any:
-        start = self.start + self.short_pointers * (generation == 1)
-        return start + vectors * (self.per_vector + self.per_term * terms)
-
-
-_SOURCE = "ReductionSpecial3.S"
-
-# The keys are the bytes of an element.
-SLOTS = {
-    HALF: StridedSlots(_SOURCE, start=10, per_vector=11, per_term=1, short_pointers=3),
-    FLOAT: StridedSlots(_SOURCE, start=10, per_vector=8, per_term=1, short_pointers=3),
-}
 
 
 @writes_joined
@@ -82,7 +58,8 @@ def _sum_simd(terms: np.ndarray, out: np.ndarray, jobs: np.ndarray, workers: np.
 def _cost(vertices: Vertices) -> Cost:
     widths, itemsize = vertices["out"].sizes(), vertices["out"].data.itemsize
     vectors, depths = widths * itemsize // VECTOR_BYTES, vertices["terms"].sizes() // widths
-    slots = SLOTS[itemsize].slots(vectors, depths, vertices.target.generation)
+    counted = STRIDED[True, itemsize, itemsize]
+    slots = counted.slots(vectors, depths, is_scaled=False, generation=vertices.target.generation)
     return Cost(slots, state_bytes=STATE_BYTES, counted=True)
 
 

@@ -3,15 +3,14 @@
 On the chip, each worker runs its units of a job as a vertex of its own.
 """
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tileflow import Cost, Vertices
 from tileflow.columns import total
-from tileflow.kernels.counted import FLOAT, HALF, Counted
+from tileflow.kernels.counted import FLOAT, HALF
+from tileflow.kernels.reduction.costs import STRIDED, UnitSlots
 from tileflow.kernels.statistics.jobs import Combine, Jobs
 from tileflow.kernels.vectors import VECTOR_BYTES, dealt
 from tileflow.numerics import WORKERS
@@ -21,30 +20,10 @@ STATE_BYTES = 12  # of each worker's vertex
 # elements before and after its aligned part one or two at a time, by paths of 3 to 14 slots.
 RAGGED_ROW_SLOTS = 8
 
-
-@dataclass(frozen=True)
-class UnitSlots(Counted):
-    """A worker's slots in one job."""
-
-    start: int
-    per_unit: int
-    short_pointers: int  # what the Mk1 adds, to widen them
-    scaling: int  # to load a scale other than 1
-    per_vector: int = 1  # of terms
-    upper_half: int = 0  # what every second output saves, if they are stored as single halves
-
-    def slots(self, units: Any, vectors: Any, is_scaled: Any, generation: int) -> Any:
-        """The slots for so many units, each of so many vectors of terms."""
-        start = self.start + self.short_pointers * (generation == 1) + self.scaling * is_scaled
-        loops = units * (self.per_unit + self.per_vector * vectors) - units // 2 * self.upper_half
-        return np.where(units, start + loops, 0)
-
-
 _row_sum = partial(UnitSlots, "ContinuousReductionAcc.S", start=6, short_pointers=3, scaling=1)
 _row_extreme = partial(
     UnitSlots, "ContinuousReductionNoAcc.S", start=6, short_pointers=3, scaling=1
 )
-_strided = partial(UnitSlots, "ReductionSpecial3.S", start=10, short_pointers=3, scaling=2)
 
 # The keys are whether it is a sum, the bytes of a term, and the bytes of an output.
 CONTINUOUS = {
@@ -54,14 +33,6 @@ CONTINUOUS = {
     (True, FLOAT, FLOAT): _row_sum(per_unit=12),
     (False, HALF, HALF): _row_extreme(per_unit=22, upper_half=1),
     (False, FLOAT, FLOAT): _row_extreme(per_unit=11),
-}
-STRIDED = {
-    (True, HALF, HALF): _strided(per_unit=11),
-    (True, HALF, FLOAT): _strided(per_unit=10),
-    (True, FLOAT, HALF): _strided(per_unit=8),
-    (True, FLOAT, FLOAT): _strided(per_unit=8),
-    (False, HALF, HALF): _strided(per_unit=12),
-    (False, FLOAT, FLOAT): _strided(per_unit=8),
 }
 
 

@@ -6,7 +6,7 @@ from scipy import special
 
 import tileflow as tfl
 from support import assert_bits, assert_forms_agree, assert_run, graph, special_values
-from tileflow.kernels.statistics import kernels
+from tileflow import kernels
 
 MEANINGS = {
     "sum": np.sum,
