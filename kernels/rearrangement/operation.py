@@ -23,6 +23,7 @@ MOST_PIECES_RATIO = 3
 MOST_SLICES = 8  # since each has about as many pieces to plan as the whole
 MARGIN = 1.1  # by which a route must beat the plain copy, since the estimates are rough
 CODE_CYCLES = 0.1  # that a byte of a route's code counts for, since it stays in memory for good
+MOST_CODE_BYTES = 16 * 1024  # one element of a tile's memory; a route with more is a last resort
 
 
 def candidates(graph: Graph, source: Tensor, destination: Tensor) -> Candidates | None:
@@ -38,19 +39,27 @@ def candidates(graph: Graph, source: Tensor, destination: Tensor) -> Candidates 
     plain, *others = costs = [estimator.cost(route) for route in routes]
     ranked = [plain.cycles, *(MARGIN * x.cycles + CODE_CYCLES * x.held_bytes for x in others)]
     pieces = np.array([each.pieces for each in costs])
+    code_bytes = np.array([each.held_bytes for each in costs])
     most_slices = np.array([_most_slices(route, sides) for route in routes])
     return Candidates(
         options={"route": np.arange(len(routes))},
         main=Estimate(compute_cycles=np.array(ranked)),
-        held_bytes=np.array([each.held_bytes for each in costs]),
+        held_bytes=code_bytes,
         slicing=Slicing(
             grains=most_slices,
             bytes_per_grain=np.ceil([each.temporary_bytes for each in costs] / most_slices),
             state_bytes=STATE_BYTES,
             cycles_per_slice=2 * (graph.target.sync_cycles + graph.target.exchange_cycles),
         ),
-        within_limits=pieces <= max(MOST_PIECES, MOST_PIECES_RATIO * pieces.min()),
+        within_limits=_within_limits(pieces, code_bytes),
     )
+
+
+def _within_limits(pieces: np.ndarray, code_bytes: np.ndarray) -> np.ndarray:
+    """The routes that are quick to plan and, if any of those is, that have little code."""
+    is_quick = pieces <= max(MOST_PIECES, MOST_PIECES_RATIO * pieces.min())
+    is_small = is_quick & (code_bytes <= MOST_CODE_BYTES)
+    return np.asarray(is_small if is_small.any() else is_quick)
 
 
 def _most_slices(route: Route, sides: Sides) -> int:
@@ -73,7 +82,9 @@ def readable_beside(graph: Graph, operand: Tensor, home: Tensor) -> Tensor:
     if graph.may_place(operand) or graph.may_place(home):
         return operand
     routes = candidates(graph, operand, home)
-    if routes is None or np.argmin(routes.main.compute_cycles) == PLAIN:
+    if routes is None:
+        return operand
+    if np.argmin(np.where(routes.within_limits, routes.main.compute_cycles, np.inf)) == PLAIN:
         return operand
     copy = graph.clone(f"{operand.name} rearranged", home, operand.dtype)
     graph.copy(operand, copy, f"rearrange {operand.name}")

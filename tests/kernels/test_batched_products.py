@@ -183,3 +183,12 @@ def test_wrong_shapes_are_refused_at_the_call(a_shape, b_shape, message):
     g = graph(4)
     with pytest.raises(tfl.TileflowError, match=message):
         zeros(g, *a_shape) @ zeros(g, *b_shape)
+
+
+def test_a_residual_in_narrow_columns_meets_a_product_without_much_exchange_code():
+    """In a plain exchange, a tile would receive over 2,000 fragments, of 12 bytes of code each."""
+    g = tfl.Graph()
+    residual = zeros(g, 16384, 768)
+    g.map_blocked(residual, (7, 192))
+    g.output("out", zeros(g, 16384, 64) @ zeros(g, 64, 768) + residual)
+    assert g.plan().profile.memory_bytes.sel(category="exchange code").max() < 16 * 1024
