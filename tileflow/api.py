@@ -15,7 +15,7 @@ from tileflow.compiler.graphs import CompiledProgram
 from tileflow.compiler.layer_errors import ErrorMeter, Outline
 from tileflow.compiler.reference import reference
 from tileflow.errors import OutOfTileMemory, TileflowError, size_in_words, unknown
-from tileflow.graph.host_work import Labelled, Preparation, finished_outputs
+from tileflow.graph.host_work import Labelled, Preparation, finished_outputs, inputs_for_tiles
 from tileflow.graph.mappings import Generated
 from tileflow.markup import table
 from tileflow.parameters import Range, convert
@@ -132,7 +132,8 @@ class Plan:
         `inputs` gives some of the inputs or streams other values for this run, by name.
         `scheduler` is "threads", "sync", "local", an address or a Client; by default it is the
         active Client, or else threads. Neither it nor `tiles_per_task` changes a bit or a cycle.
-        With `lazy`, the outputs stay on the Dask workers, as Dask arrays.
+        With `lazy`, the outputs stay on the Dask workers, as Dask arrays. Those that the host
+        makes, such as a dynamic layer's blocks, are NumPy arrays all the same.
         `progress` shows a bar during long runs, or is a function of the fraction done.
         `errors` adds a group of that name, which holds each operation's result against float64.
         """
@@ -176,7 +177,8 @@ class Plan:
         self._refuse_misfit()
         if not self._schedule.order.is_fixed:
             raise TileflowError(
-                "a conditional loop has no fixed Dask graph, since its values decide"
+                "a conditional loop has no fixed Dask graph, since its values decide. Operations "
+                "can have such loops too, as a dynamic sparse layer has for its spills; use `run`"
             )
         if (steps := int(self.profile["count"].sum())) > MAX_INSPECTED_STEPS:
             raise TileflowError(
@@ -257,15 +259,8 @@ def _with_inputs(
     """The schedule with other values, which must have the shapes that it was planned for."""
     if not isinstance(inputs, Mapping):
         raise TileflowError(f"inputs must be a dict of arrays, not {type(inputs).__name__}")
-    on_host = [name for each in preparations for name in each.given]
-    on_tiles = {name: values for name, values in inputs.items() if name not in on_host}
-    for each in preparations:
-        if each.given.keys() & inputs.keys():
-            on_tiles = each.inputs(inputs) | on_tiles
     planned, checked = schedule.given_values, {}
-    for name, values in on_tiles.items():
-        if name not in planned:
-            raise unknown("input", name, [*on_host, *planned])
+    for name, values in inputs_for_tiles(inputs, preparations, planned).items():
         if isinstance(values, xr.DataArray) and set(values.dims) == set(dims.get(name, ())):
             values = values.transpose(*dims.get(name, ()))
         checked[name] = _as_planned(name, values, planned[name])
