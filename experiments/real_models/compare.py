@@ -154,7 +154,12 @@ def main() -> None:
     print(ROW.format("model", "dtype", *titles))
     are_met = []
     for path in paths:
-        expected = in_own_process(run_onnx_runtime, path)
+        try:
+            expected = in_own_process(run_onnx_runtime, path)
+        except Exception as error:
+            print(f"{path.stem:<26} ONNX Runtime cannot run it: {error}", flush=True)
+            are_met.append(False)
+            continue
         for dtype in [arguments.dtype] if arguments.dtype else DTYPES:
             are_met.append(compare(path, dtype, arguments.ipus, expected))
     sys.exit(0 if all(are_met) else 1)

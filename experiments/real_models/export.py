@@ -34,6 +34,7 @@ SENTENCES = [
     "The capital of France is",
 ]
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+NEWEST_OPSET = 25  # to which onnxscript 0.7 converts a model that has attention
 SMALL_SIDE, SMALL_CLASSES, SMALL_VOCABULARY = 64, 10, 256
 SMALL_TRANSFORMER = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 
@@ -54,9 +55,9 @@ class Form:
 
 
 def forms(lowest_opset: int) -> list[Form]:
-    """The lowest and the newest opset of each exporter, and the one that gained LayerNorm."""
+    """Each exporter's lowest and newest opsets, and those that gained layer norm and attention."""
     script = [Form("script", opset) for opset in (lowest_opset, 17, 20)]
-    return [*script, Form("dynamo", 18), Form("dynamo", 23)]
+    return script + [Form("dynamo", opset) for opset in (18, 23, NEWEST_OPSET)]
 
 
 def tokens(repository: str) -> Inputs:
@@ -110,12 +111,16 @@ def export(module: nn.Module, inputs: Inputs, path: Path, form: Form) -> None:
     np.savez(path.with_suffix(".npz"), **inputs)
 
 
-def export_small(module: nn.Module, inputs: Inputs, path: Path, its_forms: list[Form]) -> None:
+def varied(module: nn.Module) -> nn.Module:
     """A new module's biases are 0 and its scales all alike, which would hide mistakes."""
     with torch.no_grad():
         for parameter in module.parameters():
             if parameter.ndim == 1:
                 parameter += 0.1 * torch.randn_like(parameter)
+    return module
+
+
+def export_forms(module: nn.Module, inputs: Inputs, path: Path, its_forms: list[Form]) -> None:
     for form in its_forms:
         export(module, inputs, path.with_stem(path.stem + form.suffix), form)
 
@@ -154,7 +159,7 @@ def vit(path: Path) -> None:
     )
     model = OneOutput(transformers.ViTForImageClassification(config), ["pixel_values"])
     half = Form("dynamo", 20, has_half_weights=True)
-    export_small(model, photographs(SMALL_SIDE), path, [*forms(14), half])
+    export_forms(varied(model), photographs(SMALL_SIDE), path, [*forms(14), half])
 
 
 def llama(path: Path) -> None:
@@ -165,9 +170,12 @@ def llama(path: Path) -> None:
         vocab_size=SMALL_VOCABULARY,
         initializer_range=0.1,
     )
-    inputs = letters()
-    model = OneOutput(transformers.LlamaForCausalLM(config), list(inputs), use_cache=False)
-    export_small(model, inputs, path, [*forms(14), Form("dynamo", 20, has_external_data=True)])
+    model, inputs = varied(transformers.LlamaForCausalLM(config)), letters()
+    # From opset 23, PyTorch writes a RotaryEmbedding that needs the positions of every sample.
+    with_positions = inputs | {"position_ids": np.indices(inputs["input_ids"].shape)[1]}
+    for form in *forms(14), Form("dynamo", 20, has_external_data=True):
+        given = with_positions if form.opset >= 23 else inputs
+        export_forms(OneOutput(model, list(given), use_cache=False), given, path, [form])
 
 
 def convnext(path: Path) -> None:
@@ -179,7 +187,7 @@ def convnext(path: Path) -> None:
         layer_scale_init_value=0.5,
     )
     model = OneOutput(transformers.ConvNextForImageClassification(config), ["pixel_values"])
-    export_small(model, photographs(SMALL_SIDE), path, forms(9))
+    export_forms(varied(model), photographs(SMALL_SIDE), path, forms(9))
 
 
 def mobilenetv3(path: Path) -> None:
@@ -187,7 +195,7 @@ def mobilenetv3(path: Path) -> None:
     with torch.no_grad():  # so that the running statistics of its norms are those of the images
         for _ in range(50):
             model(torch.tensor(inputs["pixel_values"]))
-    export_small(model, inputs, path, forms(9))
+    export_forms(varied(model), inputs, path, forms(9))
 
 
 MODELS: dict[str, Callable[[Path], None]] = {
