@@ -6,6 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from tileflow.cli import app
+from tileflow.models.expansion import SPELT_OUT
+from tileflow.models.operators import OPERATORS
 from tileflow.results.profiles import SCHEMA
 from tileflow.targets import FIELDS
 
@@ -47,3 +49,9 @@ def test_links_lead_somewhere():
 def test_every_variable_and_field_is_documented():
     assert [name for name in SCHEMA if f"`{name}`" not in PAGES["results.md"]] == []
     assert [name for name in FIELDS if f"`{name}`" not in PAGES["workloads.md"]] == ["name"]
+
+
+def test_the_listed_operators_are_those_that_are_imported():
+    table = PAGES["models.md"].split("| Operators that tiles run |")[1].split("\n\n")[0]
+    listed = [name for row in table.splitlines()[2:] for name in row.split("|")[2].split(",")]
+    assert sorted(map(str.strip, listed)) == sorted([*OPERATORS, *SPELT_OUT])

@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 
 TABLE = Path(__file__).with_name("figures.csv")
-RATES = {"TFLOP/s", "Gbit/s", "MB/s", "ratio"}  # the units in which more means faster
+# The units in which more means faster.
+RATES = {"TFLOP/s", "Gbit/s", "MB/s", "images/s", "sequences/s", "ratio"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Family:
 
 
 FAMILIES = {
+    "networks": Family(
+        "Whole networks",
+        "Well for ResNet-50. BERT comes out fast at 256 tokens, and fits too easily.",
+    ),
     "vertex": Family("One vertex", "Well. Short loops are the least certain."),
     "loops": Family("A C++ loop, with guessed slots", "Only as far as your count of its slots"),
     "dense": Family(
