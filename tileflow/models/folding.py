@@ -147,7 +147,8 @@ def _evaluate(node: onnx.NodeProto, opset: int, *arrays: np.ndarray) -> list[np.
     feeds = dict(zip(filter(None, node.input), arrays, strict=True))
     try:
         with np.errstate(all="ignore"):
-            return list(ReferenceEvaluator(node, opsets={"": opset}).run(None, feeds))
+            results: Any = ReferenceEvaluator(node, opsets={"": opset}).run(None, feeds)
+            return list(results)
     except Exception as error:  # whatever NumPy makes of a faulty model
         reason = error.__cause__ or error
         raise TileflowError(

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -71,8 +71,11 @@ class Workload:
     """A named workload's parameters and inputs, which can be checked before anything is built."""
 
     def __init__(self, name: str) -> None:
-        self.function = _function(str(name).lower())
-        self._declare(str(name).lower(), self.function)
+        self._declare(str(name).lower(), _function(str(name).lower()))
+
+    @cached_property
+    def function(self) -> Callable[..., Mapping[str, Any]]:
+        return _function(self.name)
 
     def _declare(self, name: str, function: Callable[..., Any], hidden: Sequence[str] = ()) -> None:
         """Take the inputs and the parameters from a function's signature."""
