@@ -19,6 +19,7 @@ from .graph.functions import codelet as codelet
 from .graph.host_work import Labelled as Labelled
 from .graph.labels import Deferred as Deferred
 from .graph.mappings import Generated as Generated
+from .graph.operations import Backward as Backward
 from .graph.operations import Foresight as Foresight
 from .graph.operations import Occasion as Occasion
 from .graph.operations import Operation as Operation

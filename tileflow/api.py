@@ -1,6 +1,6 @@
 """Graph and Plan: the objects that join the builder, the compiler, the runtime and the results."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Annotated, Any
@@ -11,12 +11,14 @@ from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from tileflow.casting import as_array, cast
+from tileflow.compiler.gradients import gradients
 from tileflow.compiler.graphs import CompiledProgram
 from tileflow.compiler.layer_errors import ErrorMeter, Outline
 from tileflow.compiler.reference import reference
 from tileflow.errors import OutOfTileMemory, TileflowError, size_in_words, unknown
 from tileflow.graph.host_work import Labelled, Preparation, finished_outputs, inputs_for_tiles
 from tileflow.graph.mappings import Generated
+from tileflow.graph.tensors import Tensor
 from tileflow.markup import table
 from tileflow.parameters import Range, convert
 from tileflow.plan.foresight import with_foresight
@@ -45,6 +47,19 @@ class Graph(CompiledProgram):
     def plan(self) -> "Plan":
         """Place the operations, and work out exchanges, memory and cycles, without any value."""
         return Plan(self)
+
+    def gradients(
+        self, y: Tensor, sources: Sequence[Tensor], grad: Tensor | None = None
+    ) -> list[Tensor]:
+        """Add the operations that give the gradient of `y` with respect to each of `sources`.
+
+        `grad` is the gradient of `y` itself, which is 1 by default if `y` has one element. A source
+        counts with the value that it has now. The results may be one tensor, or views of `grad`, so
+        change none in place.
+        """
+        if isinstance(sources, Tensor) or not isinstance(sources, Iterable):
+            raise TileflowError(f"sources must be a list of tensors, not {sources!r}")
+        return gradients(self, y, list(sources), grad)
 
     def reference(self) -> dict[str, np.ndarray]:
         """The outputs in float64, for `run.tileflow.errors`, from the inputs as tiles hold them."""

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -72,36 +72,9 @@ def _without_meaning(program: Program) -> set[Variable]:
     while count < len(unknown):  # a loop can carry a value back to an earlier statement
         count = len(unknown)
         for statement in statements:
-            if isinstance(statement.action, ComputeSet) or unknown & set(_reads(statement)):
-                unknown.update(_writes(statement))
+            if isinstance(statement.action, ComputeSet) or unknown & set(statement.reads()):
+                unknown.update(statement.writes())
     return unknown
-
-
-def _reads(statement: Statement) -> list[Variable]:
-    action = statement.action
-    if isinstance(action, Application):
-        return [operand.variable for operand in action.operands]
-    if isinstance(action, Copy):
-        return [action.source.variable]
-    if isinstance(action, HostCall):
-        return [tensor.variable for tensor in action.reads]
-    return [action.flag.variable] if isinstance(action, Repeat) and action.flag is not None else []
-
-
-def _writes(statement: Statement) -> Iterator[Variable]:
-    for each in statement.walk():
-        action = each.action
-        if isinstance(action, Application):
-            yield from (action.operands[place].variable for place in action.operation.updated)
-            yield from [action.result.variable] if action.result is not None else []
-        elif isinstance(action, Copy):
-            yield action.destination.variable
-        elif isinstance(action, Stream):
-            yield action.tensor.variable
-        elif isinstance(action, HostCall):
-            yield from (tensor.variable for tensor in action.writes)
-        elif isinstance(action, ComputeSet):
-            yield from (each.variable for each, is_written in action.tensor_fields() if is_written)
 
 
 def _last_needs(program: Program, places: Mapping[Statement, int]) -> dict[Variable, float]:
@@ -110,7 +83,7 @@ def _last_needs(program: Program, places: Mapping[Statement, int]) -> dict[Varia
     last: dict[Variable, float] = {}
     for statement, place in places.items():
         is_loop = isinstance(statement.action, Repeat)
-        for variable in *_reads(statement), *(() if is_loop else _writes(statement)):
+        for variable in *statement.reads(), *(() if is_loop else statement.writes()):
             first.setdefault(variable, place if variable.values is None else -1)
             last[variable] = place
     for loop, begin in places.items():
@@ -118,7 +91,7 @@ def _last_needs(program: Program, places: Mapping[Statement, int]) -> dict[Varia
             continue
         # What a turn found when it began, the next turn needs again.
         inside = list(loop.walk())
-        for variable in {x for each in inside for x in (*_reads(each), *_writes(each))}:
+        for variable in {x for each in inside for x in (*each.reads(), *each.writes())}:
             if first[variable] <= begin:
                 last[variable] = max(last[variable], begin + len(inside) - 1)
     return last | {tensor.variable: math.inf for tensor in program.outputs.values()}
@@ -164,13 +137,13 @@ class Interpreter:
 
     def run(self, statements: list[Statement]) -> None:
         for statement in statements:
-            if not self.unknown.issuperset(_writes(statement)):
+            if not self.unknown.issuperset(statement.writes()):
                 self._step(statement)
 
     def follow(self, statement: Statement) -> None:
         """Do one statement that is no loop. If it has no float64 form, what it writes has none."""
-        writes = set(_writes(statement))
-        if not writes <= self.unknown and self.unknown.isdisjoint(_reads(statement)):
+        writes = set(statement.writes())
+        if not writes <= self.unknown and self.unknown.isdisjoint(statement.reads()):
             with suppress(TileflowError):
                 self._step(statement)
                 return

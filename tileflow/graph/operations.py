@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tileflow.errors import TileflowError
 from tileflow.graph.candidates import Candidates, Choice, FaultyOperation
 from tileflow.graph.codelets import Field
 
@@ -60,6 +61,17 @@ class Occasion:
 
 
 @dataclass(frozen=True)
+class Backward:
+    """One use of an operation, on the way back. Its `gradient` must change none of the tensors."""
+
+    graph: Any  # the user's own, and no scratch graph
+    operands: Sequence[Any]
+    result: Any  # or, if it works in place, the operand that it updates
+    grad: Any  # of that
+    wanted: Sequence[bool]  # for each operand, whether its gradient is needed
+
+
+@dataclass(frozen=True)
 class Foresight:
     """What an operation can tell before a run about the time that its operands' values take."""
 
@@ -109,6 +121,14 @@ class Operation:
     def reference_on(self, occasion: Occasion, *arrays: np.ndarray) -> Any:
         """The same, for the few operations, such as dropout, that need to know the occasion."""
         return self.reference(*arrays)
+
+    def gradient(self, backward: Backward) -> Sequence[Any]:
+        """The gradient of each operand, made by calling kernels, with its shape and its type.
+
+        None stands for one that is zero or not wanted. That of an updated operand is for the value
+        which it had before.
+        """
+        raise TileflowError(f"the operation {self.name} has no gradient")
 
     def candidates(self, graph: Any, *operands: Any) -> Candidates | None:
         """The spreadings to choose among, or None if there is only one."""

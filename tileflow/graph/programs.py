@@ -107,6 +107,25 @@ class Program(Storage):
     def is_in_loop(self) -> bool:
         return len(self._loops) > 1
 
+    @property
+    def open_block(self) -> list[Statement]:
+        """The statements to which the next is added: the innermost open loop's, or the graph's."""
+        return self._loops[-1].body
+
+    def statements_so_far(self) -> list[Statement]:
+        """Those that lead up to this point. An open loop counts as being in its first turn."""
+        return [statement for loop in self._loops for statement in loop.body]
+
+    @contextmanager
+    def like(self, statement: Statement, scope: str) -> Iterator[None]:
+        """Add the block on an earlier statement's chips, and in a scope within that one's."""
+        outer = self._scope, self.chips
+        self._scope, self.chips = "/".join(filter(None, [statement.scope, scope])), statement.chips
+        try:
+            yield
+        finally:
+            self._scope, self.chips = outer
+
     def record(self, operation: str, **choices: Any) -> None:
         """Keep what an operation's planner decided, for the summary and the stored result."""
         self.choices[self._choice_names.take(operation)] = choices
@@ -291,7 +310,7 @@ class Program(Storage):
         return [self, *self.variables.values(), *self._all_statements()]
 
     def _all_statements(self) -> list[Statement]:
-        return [each for loop in self._loops for outer in loop.body for each in outer.walk()]
+        return [each for outer in self.statements_so_far() for each in outer.walk()]
 
     def _chip_numbers(self, ipus: int | Iterable[int]) -> tuple[int, ...]:
         chips = np.unique(whole_numbers("ipus", [*ipus] if isinstance(ipus, Iterable) else ipus))

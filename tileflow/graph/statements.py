@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tileflow.graph.mappings import Variable
 from tileflow.graph.operations import Operation
 from tileflow.graph.steps import ComputeSet, Copy
 from tileflow.graph.tensors import Tensor
@@ -64,3 +65,33 @@ class Statement:
         if isinstance(self.action, Repeat):
             for statement in self.action.body:
                 yield from statement.walk()
+
+    def reads(self) -> list[Variable]:
+        """For a loop, that is only its flag."""
+        action = self.action
+        if isinstance(action, Application):
+            return [operand.variable for operand in action.operands]
+        if isinstance(action, Copy):
+            return [action.source.variable]
+        if isinstance(action, HostCall):
+            return [tensor.variable for tensor in action.reads]
+        if isinstance(action, ComputeSet):
+            return [each.variable for each, _ in action.tensor_fields()]
+        flag = action.flag if isinstance(action, Repeat) else None
+        return [] if flag is None else [flag.variable]
+
+    def writes(self) -> Iterator[Variable]:
+        """For a loop, that is all that its body writes."""
+        for each in self.walk():
+            action = each.action
+            if isinstance(action, Application):
+                yield from (action.operands[place].variable for place in action.operation.updated)
+                yield from [action.result.variable] if action.result is not None else []
+            elif isinstance(action, Copy):
+                yield action.destination.variable
+            elif isinstance(action, Stream):
+                yield action.tensor.variable
+            elif isinstance(action, HostCall):
+                yield from (tensor.variable for tensor in action.writes)
+            elif isinstance(action, ComputeSet):
+                yield from (x.variable for x, is_written in action.tensor_fields() if is_written)
