@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tileflow.kernels.elementwise import activations, prices
+from tileflow.kernels.elementwise import activations, prices, slopes
 from tileflow.kernels.elementwise.rounding import Rounding
 
 # It takes a `Rounding`, and then each operand as a flat array of float32.
@@ -25,7 +25,7 @@ class Reading(Enum):
 
 @dataclass(frozen=True)
 class Function:
-    """A function of one to three operands."""
+    """A function of one to four operands."""
 
     name: str
     meaning: Callable[..., Any]  # on float64. It also computes whatever needs no rounding.
@@ -84,6 +84,21 @@ def _steps(
     name: str, meaning: Callable[..., Any], slots: prices.ByKind, steps: Formula
 ) -> Function:
     return Function(name, meaning, slots, steps, Reading.ARITHMETIC)
+
+
+def _gradient(
+    name: str, slope: Callable[..., Any], slots: prices.ByKind, formula: Formula | None = None
+) -> Function:
+    """A slope times the last operand. By default the slope is rounded once, and the product too."""
+
+    def meaning(*values: Any) -> Any:
+        return slope(*values[:-1]) * values[-1]
+
+    def rounded_twice(rounded: Rounding, *values: np.ndarray) -> np.ndarray:
+        exact = slope(*(each.astype(np.float64) for each in values[:-1]))
+        return rounded(rounded(rounded.to_float(exact)) * values[-1])
+
+    return Function(f"{name}_gradient", meaning, slots, formula or rounded_twice)
 
 
 def _test(name: str, meaning: Callable[..., Any], slots: prices.ByKind) -> Function:
@@ -178,5 +193,22 @@ _DECLARED = [
     _widened("cast", lambda x: x, prices.CAST),
     Function("cast_to_int32", _truncated, prices.CAST_TO_WHOLE),
     _test("cast_to_bool", lambda x: x != 0, prices.CAST_TO_WHOLE),
+    Function("relu_gradient", lambda y, grad: np.where(y > 0, grad, 0), prices.OUTPUT_GRADIENT),
+    Function(
+        "clip_gradient",
+        lambda y, low, high, grad: np.where((low < y) & (y < high), grad, 0),
+        prices.PIECEWISE_GRADIENT,
+    ),
+    _gradient("tanh", slopes.of_tanh, prices.OUTPUT_GRADIENT),
+    _gradient("sigmoid", slopes.of_sigmoid, prices.OUTPUT_GRADIENT),
+    _gradient("gelu", slopes.of_gelu, prices.GELU_GRADIENT, slopes.gelu_gradient),
+    _gradient("gelu_erf", slopes.of_gelu_erf, prices.GELU_ERF_GRADIENT),
+    _gradient("erf", slopes.of_erf, prices.ERF_GRADIENT),
+    _gradient("swish", slopes.of_swish, prices.SWISH_GRADIENT),
+    _gradient("hard_swish", slopes.of_hard_swish, prices.PIECEWISE_GRADIENT),
+    _gradient("leaky_relu", slopes.of_leaky_relu, prices.PIECEWISE_GRADIENT),
+    _gradient("maximum", slopes.of_larger, prices.PIECEWISE_GRADIENT),
+    _gradient("base", slopes.of_base, prices.POWER),
+    _gradient("exponent", slopes.of_exponent, prices.EXPONENT_GRADIENT),
 ]
 FUNCTIONS = {function.name: function for function in _DECLARED}

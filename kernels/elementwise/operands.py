@@ -13,7 +13,7 @@ from tileflow.kernels.scalars import scalar_column
 from tileflow.kernels.vectors import joined
 
 LANES = 4  # the elements that a worker takes in one turn
-FIELDS = "x", "y", "z"  # of the operands, in order
+FIELDS = "x", "y", "z", "w"  # of the operands, in order
 
 
 class Form(Enum):

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Choice, Graph, Operation, Replication, Result, Tensor, TileflowError
+from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor, TileflowError
 from tileflow.kernels.arguments import check_tensors
+from tileflow.kernels.elementwise import gradients
 from tileflow.kernels.elementwise.arguments import (
     common_shape,
     common_type,
@@ -158,6 +159,9 @@ class Elementwise(Operation):
             arrays[0][...] = values
         return values
 
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_function(self.function, self.numbers, backward)
+
     def replication(self, chips: int, *tensors: Tensor) -> Replication | None:
         shape = _shape_of(tensors)
         if not shape:
@@ -228,6 +232,9 @@ class Fill(Operation):
 
     def reference(self, x: np.ndarray, *scalars: np.ndarray) -> None:
         (x[...],) = merged(self.numbers, scalars)
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_fill(backward)
 
     def replication(self, chips: int, x: Tensor, *scalars: Tensor) -> Replication:
         return Replication(is_cut=(True, *(False for _ in scalars)))

@@ -218,6 +218,16 @@ HARD_SIGMOID: ByKind = ByKind(_floats(BINARY_START, 4, 8))
 HARD_SWISH: ByKind = ByKind(_floats(BINARY_START, 5, 10))
 LEAKY_RELU: ByKind = ByKind(_floats(BINARY_START, 6, 12))
 
+# Gradients. The first three have the loops of NonLinearityGrad1D.S, NonLinearityGradLoop_gelu.S and
+# PopLibs' estimator. The others are generated expressions, priced by their slowest parts.
+OUTPUT_GRADIENT: ByKind = ByKind(_floats(BINARY_START, 3, 6))
+GELU_GRADIENT: ByKind = ByKind(_floats(BINARY_START, 15, 48))
+SWISH_GRADIENT: ByKind = ByKind(_floats(BINARY_START, 9, 30))
+PIECEWISE_GRADIENT: ByKind = ByKind(_floats(BINARY_START, 7, 14))
+ERF_GRADIENT: ByKind = ByKind(_floats(BINARY_START, 10, 24))
+GELU_ERF_GRADIENT: ByKind = ByKind(_floats(BINARY_START, 74, 112))
+EXPONENT_GRADIENT: ByKind = ByKind(_floats(BINARY_START, 10, 36))
+
 # A cast from or to another kind is taken to load, convert and store one element at a time.
 CAST: ByKind = ByKind(FLOAT_CAST, _whole(UNARY_START, 12), _whole(UNARY_START, 12))
 CAST_TO_WHOLE: ByKind = ByKind(*[_whole(UNARY_START, 16)] * 3)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Choice, Graph, Operation, Replication, Result, Tensor, TileflowError
+from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor, TileflowError
 from tileflow.kernels.arguments import float_type, floating
+from tileflow.kernels.reduction.gradients import of_sum
 from tileflow.kernels.reduction.spreading import sum_evenly
 from tileflow.kernels.reduction.strips import DEFAULT_GRAIN
 from tileflow.parameters import Count, Flag, convert
@@ -71,6 +72,9 @@ class Sum(Operation):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return np.asarray(x.sum(axis=self.axes))
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return of_sum(self.axes, backward)
 
     def replication(self, chips: int, x: Tensor) -> Replication | None:
         """If the first axis is kept, chips that each hold a part of it need nothing of the rest."""

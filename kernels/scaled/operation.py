@@ -6,11 +6,12 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from tileflow import Choice, Graph, Operation, Replication, Tensor, TileflowError
+from tileflow import Backward, Choice, Graph, Operation, Replication, Tensor, TileflowError
 from tileflow.kernels.arguments import check_same_shape, floating
 from tileflow.kernels.rearrangement import readable_beside
 from tileflow.kernels.scalars import Numbers, Scalar, checked_scalar, merged, separated
 from tileflow.kernels.scaled.arithmetic import SCALED_ADD
+from tileflow.kernels.scaled.gradients import of_scaled_add
 from tileflow.kernels.vectors import is_overwritten_early, on_tiles_of
 from tileflow.parameters import convert
 
@@ -63,6 +64,9 @@ class ScaledAdd(Operation):
     def reference(self, x: np.ndarray, y: np.ndarray, *scales: np.ndarray) -> None:
         a, b = merged(self.numbers, scales)
         x[...] = (1 - a if self.form == "x-ax+by" else a) * x + b * y
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return of_scaled_add(self.numbers, self.form == "x-ax+by", backward)
 
     def replication(self, chips: int, x: Tensor, y: Tensor, *scales: Tensor) -> Replication:
         return Replication(is_cut=(True, True, *(False for _ in scales)))

@@ -13,7 +13,15 @@ from numpy.typing import DTypeLike
 from tileflow import Graph, Tensor, TileflowError
 from tileflow.kernels.arguments import floating
 from tileflow.kernels.reduction.operation import named_axes, sum_type
-from tileflow.kernels.statistics.operations import BatchNorm, Function, Norm, Reduce, Softmax
+from tileflow.kernels.statistics.operations import (
+    BatchNorm,
+    BatchStatisticsNorm,
+    Function,
+    Moments,
+    Norm,
+    Reduce,
+    Softmax,
+)
 from tileflow.parameters import Count, Flag, Range, convert
 
 Epsilon = Annotated[float, Range(0, float(np.finfo(np.float32).max))]
@@ -124,6 +132,24 @@ def batch_norm(
     operation = BatchNorm(convert("epsilon", epsilon, Epsilon))
     result: Tensor = graph.apply(operation, x, gamma, beta, mean, variance)
     return result.labelled_as(x)
+
+
+def batch_statistics_norm(
+    graph: Graph, x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float = 1e-5
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Batch norm for training: `x` [..., channels] is normalised by its own statistics.
+
+    It returns the result, and the mean and the biased variance of each channel. Those two are
+    float32, are meant for the running averages, and have no gradient.
+    """
+    floating("batch_statistics_norm", x, gamma, beta)
+    _check_channels("batch_statistics_norm", x, gamma=gamma, beta=beta)
+    named_axes(x, None, "normalise")
+    operation = BatchStatisticsNorm(convert("epsilon", epsilon, Epsilon))
+    moments: Tensor = graph.apply(Moments(), x)
+    mean, variance = moments[0], moments[1]
+    result: Tensor = graph.apply(operation, x, gamma, beta, mean, variance)
+    return result.labelled_as(x), mean, variance
 
 
 def _one_axis(name: str, x: Tensor, axis: int) -> int:

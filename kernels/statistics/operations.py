@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tileflow import Choice, Graph, Operation, Replication, Result, Tensor
+from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.kernels.elementwise import kernels as elementwise
+from tileflow.kernels.indexing.kernels import concatenate
+from tileflow.kernels.statistics import gradients
 from tileflow.kernels.statistics.deviation import inverse_deviation
 from tileflow.kernels.statistics.jobs import Combine
 from tileflow.kernels.statistics.spreading import Statistic, reduced
@@ -45,6 +47,9 @@ class Reduce(Operation):
         _, meaning = _FUNCTIONS[self.function]
         return np.asarray(meaning(x, self.axes))
 
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_reduce(self.function, self.axes, backward)
+
     def replication(self, chips: int, x: Tensor) -> Replication | None:
         return _by_first_axis(self.axes, x)
 
@@ -74,6 +79,9 @@ class Softmax(Operation):
         shifted = x - x.max(self.axis, keepdims=True)
         total = np.exp(shifted).sum(self.axis, keepdims=True)
         return np.asarray(shifted - np.log(total) if self.is_log else np.exp(shifted) / total)
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_softmax(self.axis, self.is_log, backward)
 
     def replication(self, chips: int, x: Tensor) -> Replication | None:
         return _by_first_axis((self.axis,), x)
@@ -117,6 +125,9 @@ class Norm(Operation):
             y = y * parameters[0]
         return np.asarray(y + parameters[-1] if self.has_beta else y)
 
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_norm(self, backward)
+
     def replication(self, chips: int, x: Tensor, *parameters: Tensor) -> Replication | None:
         return _by_first_axis(self.axes, x, parameters)
 
@@ -159,6 +170,9 @@ class BatchNorm(Operation):
         gamma, beta, mean, variance = parameters
         return np.asarray((x - mean) / np.sqrt(variance + self.epsilon) * gamma + beta)
 
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_batch_norm(self.epsilon, backward)
+
     def replication(self, chips: int, x: Tensor, *parameters: Tensor) -> Replication | None:
         return _by_first_axis((x.ndim - 1,), x, parameters)
 
@@ -167,8 +181,64 @@ class BatchNorm(Operation):
         gamma, beta, mean, variance = parameters
         factor = inverse_deviation(graph, variance, None, self.epsilon, x.dtype)
         elementwise.multiply(graph, factor, gamma, in_place=True)
+        mean = elementwise.cast(graph, mean, x.dtype)
         offset = elementwise.subtract(graph, beta, elementwise.multiply(graph, factor, mean))
         return elementwise.add(graph, elementwise.multiply(graph, x, factor), offset, in_place=True)
+
+
+@dataclass(frozen=True)
+class BatchStatisticsNorm(BatchNorm):
+    """The same, where the mean and the variance are the float32 `Moments` of `x` itself."""
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_batch_statistics_norm(self.epsilon, backward)
+
+
+@dataclass(frozen=True)
+class Moments(Operation):
+    """The mean and the biased variance of each channel of `x`, as [2, channels] in float32."""
+
+    def result(self, x: Tensor) -> Result:
+        return Result("moments", (2, x.shape[-1]), FLOAT32)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        rows = x.reshape(-1, x.shape[-1])
+        return np.stack([rows.mean(axis=0), rows.var(axis=0)])
+
+    def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
+        axes = tuple(range(x.ndim - 1))
+        scale = 1 / _term_count(x, axes)
+        of_terms = Statistic("mean", Combine.ADD, FLOAT32, scale)
+        of_squares = Statistic("mean square", Combine.ADD_SQUARE, FLOAT32, scale)
+        mean, power = (
+            each.reshape(1, -1) for each in reduced(graph, x, axes, [of_terms, of_squares])
+        )
+        elementwise.subtract(graph, power, elementwise.square(graph, mean), in_place=True)
+        return concatenate(graph, [mean, elementwise.relu(graph, power)])
+
+
+@dataclass(frozen=True)
+class InverseDeviation(Operation):
+    """`1 / sqrt(mean(x * x) + epsilon)` along some axes, which stay with a size of 1."""
+
+    axes: tuple[int, ...]
+    epsilon: float
+
+    def result(self, x: Tensor) -> Result:
+        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
+        return Result(self.name, shape, x.dtype)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(1 / np.sqrt(np.square(x).mean(self.axes, keepdims=True) + self.epsilon))
+
+    def replication(self, chips: int, x: Tensor) -> Replication | None:
+        return _by_first_axis(self.axes, x)
+
+    def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
+        scale = 1 / _term_count(x, self.axes)
+        of_squares = Statistic("mean square", Combine.ADD_SQUARE, FLOAT32, scale)
+        (power,) = reduced(graph, x, self.axes, [of_squares])
+        return inverse_deviation(graph, power, None, self.epsilon, x.dtype)
 
 
 def _term_count(x: Tensor, axes: tuple[int, ...]) -> int:
