@@ -95,7 +95,7 @@ def correlate(x: np.ndarray, w: np.ndarray, axes: Sequence[Axis], groups: int) -
     ins, outs = w.shape[-2], w.shape[-1] // groups
     out = np.zeros((len(x), *(axis.outputs for axis in axes), groups * outs))
     for tap in np.ndindex(w.shape[:-2]):
-        written, read = zip(*map(_meeting, axes, tap), strict=True)
+        written, read = zip(*map(meeting, axes, tap), strict=True)
         inputs, sums = x[:, *read], out[:, *written]
         by_group = inputs.reshape(-1, groups, ins).swapaxes(0, 1)
         products = by_group @ w[tap].reshape(ins, groups, outs).swapaxes(0, 1)
@@ -103,7 +103,7 @@ def correlate(x: np.ndarray, w: np.ndarray, axes: Sequence[Axis], groups: int) -
     return out
 
 
-def _meeting(axis: Axis, tap: int) -> tuple[slice, slice]:
+def meeting(axis: Axis, tap: int) -> tuple[slice, slice]:
     """The outputs for which a tap misses the padding, and the inputs that it meets there."""
     met = np.arange(axis.outputs) * axis.stride + tap * axis.dilation - axis.pad
     first, stop = np.searchsorted(met, [0, axis.inputs]).tolist()

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Candidates, Choice, Graph, Operation, Replication, Result, Tensor
+from tileflow import Backward, Candidates, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.kernels.arguments import partial_type
 from tileflow.kernels.convolution.candidates import convolution_candidates
+from tileflow.kernels.convolution.gradients import convolution_gradients
 from tileflow.kernels.convolution.layers import Layer, Window, check_shapes, correlate
 from tileflow.kernels.convolution.spreading import spread
 from tileflow.kernels.convolution.work import ConvolutionWork
@@ -69,6 +70,9 @@ class Convolution(Operation):
 
     def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         return correlate(x, w, self.axes(x, w), self.groups)
+
+    def gradient(self, backward: Backward) -> list[Tensor | None]:
+        return convolution_gradients(self, backward)
 
     def replication(self, chips: int, x: Tensor, w: Tensor) -> Replication:
         return Replication(is_cut=(True, False))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tileflow import (
+    Backward,
     Candidates,
     Choice,
     Graph,
@@ -29,6 +30,7 @@ from tileflow.kernels.depthwise.windows import labelled_like, with_replicas
 from tileflow.kernels.pooling import costs
 from tileflow.kernels.pooling.candidates import check_limits, estimated
 from tileflow.kernels.pooling.geometry import PooledAxis, pooled_axes
+from tileflow.kernels.pooling.gradients import pooling_gradient
 from tileflow.kernels.pooling.spreading import chosen_grid, pool
 from tileflow.parameters import convert
 
@@ -103,6 +105,9 @@ class Pooling(Operation):
                 pooled = _folded(lines, axis, np.add, 0.0) / counts
             x = np.moveaxis(pooled, -1, k)
         return x
+
+    def gradient(self, backward: Backward) -> list[Tensor | None]:
+        return [pooling_gradient(self, backward)]
 
     def replication(self, chips: int, x: Tensor) -> Replication:
         return Replication(is_cut=(True,))

@@ -11,6 +11,17 @@ def check_copy_for_each_chip(graph: Graph, weights: Tensor) -> None:
         raise TileflowError(f"the first axis of {weights!r} must be the {chips} chips")
 
 
+def for_first_copy(graph: Graph, gradient: Tensor, copies: Tensor) -> Tensor:
+    """The gradient of weights with a copy for each chip. A product's meaning reads only the first.
+
+    The others get zeros, so the sum over the copies is the gradient of what they were copied from.
+    """
+    of_copies = graph.clone(f"{copies.name} gradient", copies)
+    of_copies[...] = 0
+    of_copies[0] = gradient
+    return of_copies
+
+
 def above_even_share(graph: Graph, operand: Tensor, held_bytes: Any) -> Any:
     """How far the bytes that a tile holds of an operand exceed an even share of it."""
     return held_bytes - operand.size * operand.dtype.itemsize / graph.target.total_tiles

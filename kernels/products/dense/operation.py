@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Candidates, Choice, Graph, Operation, Replication, Result, Tensor
+from tileflow import Backward, Candidates, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.kernels.arguments import partial_type
 from tileflow.kernels.grids import remedy, replicas
 from tileflow.kernels.products.dense import shapes
 from tileflow.kernels.products.dense.candidates import check_partition, dense_candidates
+from tileflow.kernels.products.dense.gradients import product_gradients
 from tileflow.kernels.products.dense.spreading import spread
 from tileflow.kernels.products.dense.work import DenseWork, batch_shape
 from tileflow.kernels.products.operands import check_copy_for_each_chip
@@ -82,6 +83,9 @@ class Matmul(Operation):
 
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.asarray(a @ (b[0] if b.ndim > a.ndim else b))
+
+    def gradient(self, backward: Backward) -> list[Tensor | None]:
+        return product_gradients(self, backward)
 
     def replication(self, chips: int, a: Tensor, b: Tensor) -> Replication | None:
         if batch := batch_shape(a, b):

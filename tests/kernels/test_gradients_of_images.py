@@ -1,0 +1,61 @@
+"""The gradients of convolutions, pooling and dropout, against finite differences."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from differences import assert_gradients
+
+import tileflow as tfl
+from tileflow import kernels
+
+DATA_PARALLEL = {"target": tfl.target("gc200", tiles=4, ipus=2), "parallel": "data"}
+
+
+def normal(*shapes, dtype="float32"):
+    rng = np.random.default_rng(1)
+    return [rng.normal(size=shape).astype(dtype) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [
+        ((2, 6, 5, 3), (3, 3, 3, 4), {"padding": 1}),
+        ((2, 9, 8, 3), (7, 7, 3, 4), {"padding": 3, "stride": 2}),
+        ((2, 4, 4, 5), (1, 1, 5, 4), {}),
+        ((2, 6, 5, 5), (1, 1, 5, 4), {"stride": 2}),
+        ((1, 4, 6, 3), (2, 2, 3, 4), {"stride": 2}),
+        ((2, 17, 4), (3, 2, 6), {"stride": 4, "dilation": 2, "padding": [(7, 0)], "groups": 2}),
+        ((2, 11, 3), (2, 1, 3), {"stride": 2, "dilation": 3, "groups": 3}),
+        ((1, 1, 2), (1, 2, 2), {"stride": 3, "padding": 2}),
+        ((1, 4, 3, 5, 2), (2, 1, 3, 2, 3), {"stride": (2, 1, 1), "padding": (0, 2, 1)}),
+    ],
+)
+def test_a_convolution_has_gradients(x, w, options):
+    assert_gradients(partial(kernels.convolution, **options), *normal(x, w))
+
+
+@pytest.mark.parametrize("settings", [{}, DATA_PARALLEL])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_convolution_of_views_of_halves_has_gradients(groups, settings):
+    def layer(graph, x, w):
+        x, w = x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0)
+        y = kernels.convolution(graph, x, w, stride=(2, 1), padding=1, groups=groups)
+        return y.transpose(0, 3, 1, 2)
+
+    arrays = normal((2, 4, 6, 5), (6, 4 // groups, 3, 3), dtype="float16")
+    assert_gradients(layer, *arrays, **settings)
+
+
+POOLINGS = [
+    ((2, 8, 7, 5), {"kernel": 3, "stride": 2, "padding": 1}),
+    ((2, 5, 4, 3), {"kernel": (5, 4)}),
+    ((1, 11, 2), {"kernel": 3, "stride": 3, "dilation": 2, "ceil_mode": True}),
+    ((1, 4, 5, 3, 2), {"kernel": 2}),
+]
+
+
+@pytest.mark.parametrize("pool", [kernels.max_pool, kernels.average_pool])
+@pytest.mark.parametrize(("shape", "options"), POOLINGS)
+def test_pooling_has_a_gradient(pool, shape, options):
+    assert_gradients(partial(pool, **options), *normal(shape))
