@@ -116,10 +116,7 @@ def _weight_gradient(
 
 def _windows(graph: Graph, x: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
     """[batch, *outputs, group, taps x channels]: all the inputs that each output meets."""
-    padding = [
-        (axis.pad, max(axis.span(axis.outputs, axis.taps) + 1 - axis.pad - axis.inputs, 0))
-        for axis in axes
-    ]
+    padding = [axis.padding_met for axis in axes]
     if any(map(any, padding)):
         x = kernels.pad(graph, x, [(0, 0), *padding, (0, 0)])
     x = x.reshape(*x.shape[:-1], groups, -1)

@@ -72,6 +72,12 @@ class Axis:
         )
 
     @property
+    def padding_met(self) -> tuple[int, int]:
+        """For a forward pass, the padding before the inputs, and as much as it meets after them."""
+        reach = self.span(self.outputs, self.taps) + 1
+        return self.pad, max(reach - self.pad - self.inputs, 0)
+
+    @property
     def steps(self) -> tuple[int, int]:
         """From one term of a dot product to the next, in the inputs and in the taps."""
         common = math.gcd(self.dilation, self.spread)

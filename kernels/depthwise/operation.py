@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tileflow import (
+    Backward,
     Candidates,
     Choice,
     Graph,
@@ -34,6 +35,7 @@ from tileflow.kernels.depthwise.candidates import (
     least_cycles,
 )
 from tileflow.kernels.depthwise.correlation import GROUPS, Correlation
+from tileflow.kernels.depthwise.gradients import depthwise_gradients
 from tileflow.kernels.depthwise.options import (
     IMAGE_DIMS,
     KERNEL_DIMS,
@@ -133,6 +135,9 @@ class Convolution(Operation):
 
     def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         return self.correlation.reference(x, w)
+
+    def gradient(self, backward: Backward) -> list[Tensor | None]:
+        return depthwise_gradients(self, backward)
 
     def replication(self, chips: int, x: Tensor, w: Tensor) -> Replication:
         return Replication(is_cut=(True, False))

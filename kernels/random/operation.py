@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from tileflow import (
+    Backward,
     Choice,
     Graph,
     Occasion,
@@ -28,6 +29,7 @@ from tileflow.kernels.random.arithmetic import (
     default_scale,
     threshold_of,
 )
+from tileflow.kernels.random.gradients import dropout_gradients
 from tileflow.kernels.random.hardware import hardware_mask
 from tileflow.kernels.rearrangement import readable_beside
 from tileflow.kernels.scalars import Numbers, Scalar, checked_scalar, merged, separated
@@ -113,6 +115,9 @@ class Dropout(Operation):
 
     def result(self, x: Tensor, *others: Tensor) -> Result:
         return Result("dropout", x.shape, x.dtype)
+
+    def gradient(self, backward: Backward) -> list[Tensor | None]:
+        return dropout_gradients(self, backward)
 
     def replication(self, chips: int, x: Tensor, home: Tensor, *scalars: Tensor) -> Replication:
         return Replication(is_cut=(True, True, *(False for _ in scalars)))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tileflow import (
+    Backward,
     Candidates,
     Choice,
     Estimate,
@@ -24,6 +25,7 @@ from tileflow.kernels.arguments import floating
 from tileflow.kernels.grids import Grid, GridList, among_chips, finest_grid, list_grids
 from tileflow.kernels.transpose import arithmetic, costs
 from tileflow.kernels.transpose.arithmetic import Block, depth
+from tileflow.kernels.transpose.gradients import transpose_gradient
 from tileflow.numerics import WORKERS
 from tileflow.parameters import Count, convert
 
@@ -69,6 +71,9 @@ class BlockTranspose(Operation):
     def reference_on(self, occasion: Occasion, *arrays: np.ndarray) -> np.ndarray:
         """A chunk's depth depends on the tile's type, which the float64 array does not tell."""
         return arithmetic.transposed_pieces(arrays[0], occasion.result.shape)
+
+    def gradient(self, backward: Backward) -> list[Tensor | None]:
+        return [transpose_gradient(backward)]
 
     def check(self, graph: Graph, x: Tensor) -> None:
         """Refuse now what could not be planned."""

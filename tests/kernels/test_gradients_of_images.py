@@ -59,3 +59,57 @@ POOLINGS = [
 @pytest.mark.parametrize(("shape", "options"), POOLINGS)
 def test_pooling_has_a_gradient(pool, shape, options):
     assert_gradients(partial(pool, **options), *normal(shape))
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [
+        ({"padding": (1, 0, 2, 3), "stride": 2, "method": "slic"}, {}),
+        ({"dilation": (2, 1), "stride": (1, 3), "partials": "float32"}, DATA_PARALLEL),
+    ],
+)
+def test_a_depthwise_convolution_has_gradients(options, settings):
+    arrays = normal((2, 7, 8, 6), (3, 3, 6), dtype="float16")
+    assert_gradients(partial(kernels.conv, **options), *arrays, **settings)
+
+
+def test_a_depthwise_input_gradient_has_none_of_its_own():
+    arrays = normal((1, 2, 2, 4), (3, 3, 4), dtype="float16")
+    with pytest.raises(tfl.TileflowError, match="conv grad input has no gradient"):
+        assert_gradients(partial(kernels.conv_grad_input, size=(4, 4)), *arrays)
+
+
+@pytest.mark.parametrize("settings", [{}, DATA_PARALLEL])
+@pytest.mark.parametrize("stream", ["hardware", "portable"])
+def test_a_dropout_of_a_view_has_a_gradient(stream, settings):
+    def dropped(graph, x):
+        return kernels.dropout(graph, x.T[:, 1:], 0.6, modifier=3, stream=stream).T
+
+    assert_gradients(dropped, *normal((38, 10)), **settings)
+
+
+@pytest.mark.parametrize("options", [{"modifier": 7}, {"stream": "portable"}])
+def test_a_dropout_reuses_its_mask_in_every_turn(options):
+    graph, turns = tfl.Graph(tfl.target("gc200", tiles=4)), 3
+    x = graph.input("x", np.ones((9, 31), np.float16))
+    grad = graph.input("grad", np.ones((31, 9), np.float16)).T
+    keep = graph.input("keep", np.float16([0.5]))
+    # Each turn has its own bit of these sums.
+    totals = [graph.input(name, np.zeros(x.shape, np.float16)) for name in ("forward", "backward")]
+    with graph.repeat(turns):
+        y = kernels.dropout(graph, x, keep, scale=1, **options)
+        for total, term in zip(totals, [y, *graph.gradients(y, [x], grad)], strict=True):
+            total *= 2
+            total += term
+    for total in totals:
+        graph.output(total.name, total)
+    outputs = graph.plan().run("sync")["outputs"]
+    np.testing.assert_array_equal(outputs["backward"].values, outputs["forward"].values)
+    assert len(np.unique(outputs["forward"])) == 2**turns
+
+
+def test_a_dropout_refuses_what_has_no_gradient():
+    with pytest.raises(tfl.TileflowError, match="mask cannot be drawn again"):
+        assert_gradients(partial(kernels.dropout, keep=0.5), *normal(8))
+    with pytest.raises(tfl.TileflowError, match="no gradient for its keep or its scale"):
+        assert_gradients(partial(kernels.dropout, modifier=1), *normal(8), np.float32([0.5]))

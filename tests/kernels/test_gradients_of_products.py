@@ -56,3 +56,46 @@ def test_weights_with_a_copy_for_each_chip_have_gradients():
     arrays = normal((8, 6), (2, 6, 4))
     arrays[1][1] = arrays[1][0]
     assert_gradients(kernels.matmul, *arrays, target=TWO_CHIPS, parallel="data")
+
+
+MASK = np.array([[1, 0, 1], [0, 1, 1]], bool)
+
+
+def assert_sparse_gradients(block, dtype="float32", settings=None, copies=(), **options):
+    """The last block of each side is cut short, if it can be."""
+    rows, cols = (count * block - block // 4 for count in MASK.shape)
+    inputs, width = (rows, cols) if options.get("transposed") else (cols, rows)
+    w, s = normal((4, block, block), (16, inputs), dtype=dtype)
+
+    def layer(graph, w, s):
+        return kernels.sparse_matmul(graph, w, s.T, MASK, width=width, **options)
+
+    w = np.broadcast_to(w, (*copies, *w.shape))
+    return assert_gradients(layer, w, s.T.copy(), **(settings or {}))
+
+
+@pytest.mark.parametrize("options", [{}, {"transposed": True}, {"planner": "static"}])
+@pytest.mark.parametrize(("block", "dtype"), [(1, "float16"), (4, "float32")])
+def test_a_sparse_product_has_gradients(block, dtype, options):
+    assert_sparse_gradients(block, dtype, **options)
+
+
+@pytest.mark.parametrize(("block", "copies"), [(1, ()), (8, (2,))])
+def test_data_parallel_chips_sum_a_sparse_weight_gradient(block, copies):
+    settings = {"target": TWO_CHIPS, "parallel": "data"}
+    assert_sparse_gradients(block, "float16", settings, copies)
+
+
+@pytest.mark.parametrize("method", ["vector", "amp"])
+def test_a_sparse_product_chooses_its_gradw(method):
+    run = assert_sparse_gradients(16, "float16", gradw_method=method)
+    assert ("gradw (amp)" in tfl.summary(run)) == (method == "amp")
+
+
+def test_single_elements_have_no_gradw_on_the_amp_unit():
+    with pytest.raises(tfl.TileflowError, match="gradw_method=amp needs blocks"):
+        assert_sparse_gradients(1, gradw_method="amp")
+
+
+def test_a_block_transpose_has_a_gradient():
+    assert_gradients(lambda graph, x: kernels.block_transpose(graph, x, 4), *normal((11, 6)))

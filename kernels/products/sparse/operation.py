@@ -10,6 +10,7 @@ from tileflow import Candidates, Choice, Graph, Tensor, TileflowError
 from tileflow.columns import ceil_div
 from tileflow.kernels.arguments import partial_type
 from tileflow.kernels.chips import ChipCut, with_choice_of_homes
+from tileflow.kernels.gradw.operation import Method
 from tileflow.kernels.grids import replicas
 from tileflow.kernels.masks import FrozenMask, SparseBlock
 from tileflow.kernels.products.elements.operation import ElementMatmul
@@ -42,6 +43,7 @@ def sparse_matmul(
     batch_parallel: int | str = "auto",
     partition: tuple[int, int] | str | None = None,
     planner: Literal["tileflow", "static"] = "tileflow",
+    gradw_method: Method = "auto",
 ) -> Tensor:
     """`s @ W.T`, which is a layer's forward pass, or if `transposed`, its input gradient `s @ W`.
 
@@ -52,11 +54,16 @@ def sparse_matmul(
 
     With `planner="static"` it runs as PopSparse's static product, which is forward only. For a
     mask that is data, there is `DynamicLayer`.
+
+    `gradw_method` is the `method` of the `sparse_gradw` that `graph.gradients` adds for `w`.
     """
     partials, frozen = partial_type("sparse_matmul", partials, w, s), FrozenMask.of(mask)
     transposed = bool(convert("transposed", transposed, Flag))
     block = _checked_block(graph, w, frozen)
     width = _checked_width(s, frozen.shape[::-1] if transposed else frozen.shape, block, width)
+    gradw_method = convert("gradw_method", gradw_method, Method)
+    if block == 1 and gradw_method == "amp":
+        raise TileflowError("gradw_method=amp needs blocks of 4 or more, and not single elements")
     graph.expect(s.shape[0] * width * partials.itemsize)
 
     shares = convert("batch_parallel", batch_parallel, Count | Literal["auto"])
@@ -68,11 +75,20 @@ def sparse_matmul(
     if convert("planner", planner, Literal["tileflow", "static"]) == "static":
         if transposed:
             raise TileflowError("planner=static has only a forward product, as PopSparse has")
-        out = static_matmul(graph, w, s, frozen, width=width, partials=partials, pins=pins)
+        out = static_matmul(
+            graph,
+            w,
+            s,
+            frozen,
+            width=width,
+            partials=partials,
+            pins=pins,
+            gradw_method=gradw_method,
+        )
     else:
         pins.check(graph, s.shape[0] // replicas(graph, s.shape[0]))
         operation = ElementMatmul if block == 1 else SparseMatmul
-        out = graph.apply(operation(frozen, transposed, width, partials, pins), w, s)
+        out = graph.apply(operation(frozen, transposed, width, partials, pins, gradw_method), w, s)
 
     batch, feature = (s.dims or ["batch"])[0], "col" if transposed else "row"
     return out.labelled([batch, "feature" if batch == feature else feature], s.coords_along(0))

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tileflow import Operation, Replication, Result, Tensor
+from tileflow import Backward, Operation, Replication, Result, Tensor
+from tileflow.kernels.gradw.operation import Method
 from tileflow.kernels.masks import FrozenMask, sparse_weights
 from tileflow.kernels.products.sparse.candidates import Pins
+from tileflow.kernels.products.sparse.gradients import sparse_gradients
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class SparseProduct(Operation):
     width: int
     partials: np.dtype
     pins: Pins
+    gradw_method: Method = "auto"  # for the gradient of `w`
 
     def result(self, w: Tensor, s: Tensor) -> Result:
         return Result("product", (s.shape[0], self.width), s.dtype)
@@ -26,6 +29,9 @@ class SparseProduct(Operation):
         matrix = sparse_weights(w[0] if w.ndim == 4 else w, self.mask.array)
         matrix = matrix.T if self.transposed else matrix
         return np.asarray(matrix.tocsr()[: self.width, : s.shape[1]] @ s.T).T
+
+    def gradient(self, backward: Backward) -> list[Tensor | None]:
+        return sparse_gradients(self, backward)
 
     def replication(self, chips: int, w: Tensor, s: Tensor) -> Replication:
         return Replication(is_cut=(w.ndim == 4, True))

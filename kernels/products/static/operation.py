@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tileflow import Candidates, Choice, Graph, Tensor, TileflowError
+from tileflow.kernels.gradw.operation import Method
 from tileflow.kernels.masks import FrozenMask
 from tileflow.kernels.products.sparse.candidates import Pins
 from tileflow.kernels.products.sparse.product import SparseProduct
@@ -22,6 +23,7 @@ def static_matmul(
     width: int,
     partials: np.dtype,
     pins: Pins,
+    gradw_method: Method,
 ) -> Tensor:
     """`s @ W.T` as PopSparse runs it, for operands that `sparse_matmul` has checked."""
     if partials != s.dtype:
@@ -30,7 +32,9 @@ def static_matmul(
             f"take partials={np.dtype(partials)}"
         )
     check_pins(pins)
-    product = StaticMatmul(mask, transposed=False, width=width, partials=partials, pins=pins)
+    product = StaticMatmul(
+        mask, transposed=False, width=width, partials=partials, pins=pins, gradw_method=gradw_method
+    )
     out: Tensor = graph.apply(product, w, s)
     return out
 
