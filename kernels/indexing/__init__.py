@@ -7,4 +7,6 @@
 - `elements`: the gathers of single elements and of tuples of indices.
 - `joining`, `padding`: concatenation, and padding with broadcasting.
 - `copying`: their codelets.
+- `gradients`: the gradients of all these.
+- `scatter`, `multi_update`: the scatter-add that a lookup's gradient needs, and its codelet.
 """

@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from tileflow import Choice, Graph, Operation, Replication, Result, Tensor
+from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.columns import row_major_strides
-from tileflow.kernels.indexing import offsets
+from tileflow.kernels.indexing import gradients, offsets
 from tileflow.kernels.indexing.gather import Gather
 
 Shape = tuple[int, ...]
@@ -22,6 +23,23 @@ class Addressing:
     strides: Shape
     places: Shape
     place_strides: Shape
+
+
+@dataclass(frozen=True)
+class Flatten(Operation):
+    """The number of the row that each tuple of indices names."""
+
+    addressing: Addressing
+
+    def result(self, indices: Tensor) -> Result:
+        return Result(self.name, (indices.size // len(self.addressing.sizes),), np.int32)
+
+    def reference(self, indices: np.ndarray) -> np.ndarray:
+        tuples = indices.reshape(-1, len(self.addressing.sizes))
+        return offsets.flat_offsets(tuples, np.arange(len(tuples)), **asdict(self.addressing))
+
+    def emit(self, graph: Graph, choice: Choice, indices: Tensor) -> Tensor:
+        return _flattened(graph, indices, self.addressing)
 
 
 class FlatGather(Operation, ABC):
@@ -39,6 +57,11 @@ class FlatGather(Operation, ABC):
 
     def result(self, x: Tensor, indices: Tensor) -> Result:
         return Result(self.name, self.result_shape(x.shape, indices.shape), x.dtype)
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        shapes = [operand.shape for operand in backward.operands]
+        flattening = Flatten(self.addressing(*shapes))
+        return gradients.of_flat_gather(flattening, self.row_shape(*shapes), backward)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor, indices: Tensor) -> Tensor:
         shape = self.result_shape(x.shape, indices.shape)

@@ -1,16 +1,27 @@
 """The embedding lookup, and its steps. `partitions.py` defines cells, pieces, shares and groups."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tileflow import Candidates, Choice, Graph, Operation, Regions, Replication, Result, Tensor
-from tileflow.columns import ceil_div, expand, starts
+from tileflow import (
+    Backward,
+    Candidates,
+    Choice,
+    Graph,
+    Operation,
+    Regions,
+    Replication,
+    Result,
+    Tensor,
+)
+from tileflow.columns import expand, starts
 from tileflow.kernels.grids import spelt
-from tileflow.kernels.indexing import costs, offsets
+from tileflow.kernels.indexing import gradients, offsets
 from tileflow.kernels.indexing.multi_slice import MULTI_SLICE
-from tileflow.kernels.indexing.partitions import Lookup, Partition, estimate, list_partitions
+from tileflow.kernels.indexing.partitions import Cells, Lookup, Partition, estimate, list_partitions
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,9 @@ class Gather(Operation):
     def reference(self, table: np.ndarray, indices: np.ndarray) -> np.ndarray:
         rows = offsets.checked_indices(indices, table.shape[self.axis])
         return np.take(table, rows, self.axis)
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_gather(self.axis, backward)
 
     def replication(self, chips: int, table: Tensor, indices: Tensor) -> Replication | None:
         if self.axis > 0:
@@ -64,62 +78,6 @@ class Gather(Operation):
         if not len(partitions.cells):
             return None
         return estimate(target, partitions, graph.may_place(table))
-
-
-@dataclass(frozen=True)
-class Cells:
-    """The cells of a partition, in order of tile. Every field but the first is a column."""
-
-    partition: Partition
-    tile: np.ndarray
-    row_part: np.ndarray
-    share: np.ndarray
-    first_col: np.ndarray
-    width: np.ndarray
-
-    @staticmethod
-    def of(partition: Partition, tiles_per_chip: int) -> "Cells":
-        """They are evenly spaced on as few chips as they need, with those that trade together."""
-        lookup, count = partition.lookup, partition.cells
-        grid = partition.col_parts, partition.shares, partition.row_parts
-        col_part, share, row_part = np.indices(grid).reshape(3, -1)
-        grains = np.arange(partition.col_parts + 1) * lookup.col_grains // partition.col_parts
-        col_bounds = np.minimum(grains * lookup.col_grain, lookup.cols)
-        tiles = ceil_div(count, tiles_per_chip) * tiles_per_chip
-        return Cells(
-            partition,
-            tile=np.arange(count) * tiles // count,
-            row_part=row_part,
-            share=share,
-            first_col=col_bounds[col_part],
-            width=np.diff(col_bounds)[col_part],
-        )
-
-    @property
-    def group(self) -> np.ndarray:
-        return np.asarray(self.share * self.partition.row_parts + self.row_part)
-
-    @property
-    def first_row(self) -> np.ndarray:
-        return np.asarray(self.row_part * self.partition.part_rows)
-
-    @property
-    def rows(self) -> np.ndarray:
-        rows_left = self.partition.lookup.rows - self.first_row
-        return np.asarray(np.minimum(self.partition.part_rows, rows_left))
-
-    @property
-    def is_aligned(self) -> bool:
-        return bool(costs.is_whole_turns(self.width, self.partition.lookup.itemsize).all())
-
-    def only(self, is_kept: np.ndarray) -> "Cells":
-        columns = self.tile, self.row_part, self.share, self.first_col, self.width
-        return Cells(self.partition, *(column[is_kept] for column in columns))
-
-    def boxes(self, matrix: Tensor, first_row: np.ndarray, rows: np.ndarray) -> Regions:
-        """Some rows of a matrix for each cell, in the cell's columns."""
-        start, shape = (first_row, self.first_col), (rows, self.width)
-        return matrix.boxes(np.column_stack(start), np.column_stack(shape))
 
 
 @dataclass(frozen=True)

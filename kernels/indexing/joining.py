@@ -1,11 +1,13 @@
 """Concatenation, in one step however many parts there are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tileflow import Choice, Graph, Operation, Replication, Result, Tensor
+from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.columns import starts, total
+from tileflow.kernels.indexing import gradients
 from tileflow.kernels.indexing.copying import COPY
 
 # A result stays beside its operands if no tile then has more than this many times an even share,
@@ -32,6 +34,9 @@ class Concatenate(Operation):
 
     def reference(self, *parts: np.ndarray) -> np.ndarray:
         return np.concatenate(parts, self.axis)
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_concatenate(self.axis, backward)
 
     def replication(self, chips: int, *parts: Tensor) -> Replication | None:
         return Replication(is_cut=(True,) * len(parts)) if self.axis else None

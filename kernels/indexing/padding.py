@@ -4,12 +4,14 @@ Each tile that holds a box at the operand's edge also takes the padding next to 
 leave the tiles too unevenly filled, the result is mapped linearly.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tileflow import Choice, Field, Graph, Operation, Replication, Result, Tensor
+from tileflow import Backward, Choice, Field, Graph, Operation, Replication, Result, Tensor
+from tileflow.kernels.indexing import gradients
 from tileflow.kernels.indexing.copying import PAD, Mode, period, source_index
 from tileflow.kernels.indexing.joining import is_even_enough
 
@@ -59,6 +61,9 @@ class Pad(Operation):
         value = constant[0] if constant else np.frombuffer(self.value, occasion.result.dtype)
         return np.pad(x, self.widths, constant_values=value.item())
 
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_pad(self.widths, self.mode, backward)
+
     def replication(self, chips: int, x: Tensor, *constant: Tensor) -> Replication | None:
         is_cut = True, *(False for _ in constant)
         return None if any(self.widths[0]) else Replication(is_cut)
@@ -107,6 +112,9 @@ class Pad(Operation):
 @dataclass(frozen=True)
 class Broadcast(Pad):
     """Its widths are after the axes of size 1, and its mode is `EDGE`."""
+
+    def gradient(self, backward: Backward) -> Sequence[Tensor | None]:
+        return gradients.of_broadcast(backward)
 
 
 def _sources(

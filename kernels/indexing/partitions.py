@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tileflow import Candidates, Estimate, Slicing, Target
+from tileflow import Candidates, Estimate, Regions, Slicing, Target, Tensor
 from tileflow.columns import ceil_div, part_counts
 from tileflow.kernels.indexing import costs, multi_slice, offsets
 from tileflow.kernels.vectors import VECTOR_BYTES
@@ -85,6 +85,62 @@ class Partition:
         """The vertices that check the indices of one group."""
         wanted = ceil_div(CHECKERS, self.row_parts)
         return np.minimum(wanted, ceil_div(self.group_size, FEWEST_CHECKED))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The cells of a partition, in order of tile. Every field but the first is a column."""
+
+    partition: Partition
+    tile: np.ndarray
+    row_part: np.ndarray
+    share: np.ndarray
+    first_col: np.ndarray
+    width: np.ndarray
+
+    @staticmethod
+    def of(partition: Partition, tiles_per_chip: int) -> "Cells":
+        """They are evenly spaced on as few chips as they need, with those that trade together."""
+        lookup, count = partition.lookup, partition.cells
+        grid = partition.col_parts, partition.shares, partition.row_parts
+        col_part, share, row_part = np.indices(grid).reshape(3, -1)
+        grains = np.arange(partition.col_parts + 1) * lookup.col_grains // partition.col_parts
+        col_bounds = np.minimum(grains * lookup.col_grain, lookup.cols)
+        tiles = ceil_div(count, tiles_per_chip) * tiles_per_chip
+        return Cells(
+            partition,
+            tile=np.arange(count) * tiles // count,
+            row_part=row_part,
+            share=share,
+            first_col=col_bounds[col_part],
+            width=np.diff(col_bounds)[col_part],
+        )
+
+    @property
+    def group(self) -> np.ndarray:
+        return np.asarray(self.share * self.partition.row_parts + self.row_part)
+
+    @property
+    def first_row(self) -> np.ndarray:
+        return np.asarray(self.row_part * self.partition.part_rows)
+
+    @property
+    def rows(self) -> np.ndarray:
+        rows_left = self.partition.lookup.rows - self.first_row
+        return np.asarray(np.minimum(self.partition.part_rows, rows_left))
+
+    @property
+    def is_aligned(self) -> bool:
+        return bool(costs.is_whole_turns(self.width, self.partition.lookup.itemsize).all())
+
+    def only(self, is_kept: np.ndarray) -> "Cells":
+        columns = self.tile, self.row_part, self.share, self.first_col, self.width
+        return Cells(self.partition, *(column[is_kept] for column in columns))
+
+    def boxes(self, matrix: Tensor, first_row: np.ndarray, rows: np.ndarray) -> Regions:
+        """Some rows of a matrix for each cell, in the cell's columns."""
+        start, shape = (first_row, self.first_col), (rows, self.width)
+        return matrix.boxes(np.column_stack(start), np.column_stack(shape))
 
 
 def list_partitions(lookup: Lookup, tiles: int, *, many_row_parts: bool) -> Partition:

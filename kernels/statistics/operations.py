@@ -9,6 +9,7 @@ import numpy as np
 
 from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.kernels.elementwise import kernels as elementwise
+from tileflow.kernels.elementwise.operation import apply_function
 from tileflow.kernels.indexing.kernels import concatenate
 from tileflow.kernels.statistics import gradients
 from tileflow.kernels.statistics.deviation import inverse_deviation
@@ -98,6 +99,32 @@ class Softmax(Operation):
             return elementwise.subtract(graph, shifted, logarithm, in_place=True)
         factor = elementwise.cast(graph, elementwise.reciprocal(graph, total), x.dtype)
         return elementwise.multiply(graph, powers, factor, in_place=True)
+
+
+@dataclass(frozen=True)
+class LogSumExp(Operation):
+    """`log(sum(exp(x)))` of each row of a matrix, in float32. The maximum is subtracted first."""
+
+    def result(self, x: Tensor) -> Result:
+        return Result(self.name, x.shape[:1], FLOAT32)
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(np.logaddexp.reduce(x, axis=1))
+
+    def replication(self, chips: int, x: Tensor) -> Replication | None:
+        return _by_first_axis((1,), x)
+
+    def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
+        _place_in_whole_rows(graph, x, (1,))
+        (largest,) = reduced(graph, x, (1,), [Statistic("max", Combine.MAX, x.dtype)])
+        powers = elementwise.subtract(graph, x, largest)
+        apply_function(graph, "exp", x=powers, in_place=True)
+        (total,) = reduced(graph, powers, (1,), [Statistic("sum", Combine.ADD, FLOAT32)])
+        logarithm, largest = (
+            elementwise.log(graph, total),
+            elementwise.cast(graph, largest, FLOAT32),
+        )
+        return elementwise.add(graph, logarithm, largest, in_place=True).reshape(-1)
 
 
 @dataclass(frozen=True)

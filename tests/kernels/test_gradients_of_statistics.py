@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from differences import assert_gradients
+from scipy.special import log_softmax
 
 import tileflow as tfl
 from tileflow import kernels
 from tileflow.kernels.statistics.kernels import batch_statistics_norm
+from tileflow.kernels.statistics.losses import cross_entropy, mean_squared_error
 
 TYPES = pytest.mark.parametrize("dtype", ["float16", "float32"])
 REPLICAS = {"target": tfl.target("gc200", ipus=2, tiles=4), "parallel": "data"}
@@ -104,3 +106,79 @@ def test_batch_statistics(channels, dtype):
     np.testing.assert_allclose(outputs["y"], expected, atol=20 * np.finfo(dtype).eps)
     np.testing.assert_allclose(outputs["m"], mean, rtol=1e-5)
     np.testing.assert_allclose(outputs["v"], variance, rtol=1e-5)
+
+
+LABELS = np.int32([[3, -100, 0], [36, 20, 20], [-100, 7, 9], [1, 2, 30]])
+
+
+def loss_graph(logits, labels, scale=1, tiles=8, **settings):
+    graph = tfl.Graph(tfl.target("gc200", tiles=tiles), **settings)
+    logits = graph.input("logits", logits)
+    loss = cross_entropy(graph, logits, graph.input("labels", labels))
+    graph.output("loss", loss)
+    graph.output(
+        "gradient", *graph.gradients(loss, [logits], graph.input("scale", np.float32(scale)))
+    )
+    return graph
+
+
+@TYPES
+def test_cross_entropy_is_the_mean_over_the_labels_that_count(dtype):
+    (logits,) = normal(dtype, (4, 3, 37))
+    loss = loss_graph(logits, LABELS).plan().run("sync")["outputs/loss"]
+    counted = LABELS != -100
+    logarithms = log_softmax(np.float64(logits[counted]), axis=1)
+    expected = -logarithms[range(10), LABELS[counted]].mean()
+    assert (loss.shape, loss.dtype) == ((), np.float32)
+    np.testing.assert_allclose(loss, expected, rtol=2 * np.finfo(dtype).eps)
+
+
+@TYPES
+@pytest.mark.parametrize("settings", [{}, REPLICAS])
+def test_cross_entropy(settings, dtype):
+    assert_gradients(cross_entropy, *normal(dtype, (4, 3, 37)), LABELS, **settings)
+
+
+def test_cross_entropy_of_transposed_logits():
+    assert_gradients(
+        lambda graph, x, labels: cross_entropy(graph, (x * 2).T, labels.T),
+        *normal("float32", (37, 4, 3)),
+        LABELS,
+    )
+
+
+def test_a_loss_scale_saves_probabilities_that_half_cannot_hold():
+    graph = loss_graph(np.float16([0, -20]), np.int32(1), scale=2**15)
+    gradient = graph.plan().run("sync")["outputs/gradient"]
+    np.testing.assert_allclose(gradient, [2**15, -(2**15)])
+    graph = loss_graph(np.float16([0, -20]), np.int32(0), scale=2**15)
+    gradient = graph.plan().run("sync")["outputs/gradient"]
+    np.testing.assert_allclose(gradient[1], np.exp(-20) * 2**15, rtol=1e-3)
+
+
+def test_without_any_label_the_loss_is_nan_and_its_gradient_zero():
+    outputs = loss_graph(*normal("float16", (2, 5)), np.int32([-100, -100])).plan().run()["outputs"]
+    assert np.isnan(outputs["loss"])
+    assert not outputs["gradient"].any()
+
+
+@pytest.mark.parametrize("label", [-1, 5])
+def test_a_label_out_of_range_stops_the_run(label):
+    plan = loss_graph(*normal("float32", (2, 5)), np.int32([0, label])).plan()
+    with pytest.raises(tfl.TileflowError, match=f"label {label} is out of range for 5 classes"):
+        plan.run("sync")
+
+
+@pytest.mark.parametrize("labels", [np.int32([0, 1, 2]), np.float32([0, 1])])
+def test_labels_of_another_shape_or_type_are_refused(labels):
+    with pytest.raises(tfl.TileflowError, match="cross_entropy needs"):
+        loss_graph(*normal("float32", (2, 5)), labels)
+
+
+@TYPES
+def test_mean_squared_error(dtype):
+    x, target = normal(dtype, (6, 7), (6, 7))
+    loss = assert_gradients(mean_squared_error, x, target)["outputs/y"]
+    assert (loss.shape, loss.dtype) == ((), np.float32)
+    expected = np.square(np.float64(x) - target).mean()
+    np.testing.assert_allclose(loss, expected, rtol=4 * np.finfo(dtype).eps)
