@@ -1,10 +1,11 @@
 """The workers' slots in PopLibs' pooling codelets, which are the same for half and float32."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tileflow.columns import ceil_div
 from tileflow.kernels.counted import FLOAT, HALF, Counted
 
 
@@ -46,6 +47,8 @@ SUM = PoolingSlots(
     per_term=3,
 )
 
+MAX_GRADIENT_PER_TERM = 5  # as in PopLibs, whose other slots are taken to be those of the maximum
+
 STATE_BYTES = 52  # a vertex's own fields
 BYTES_PER_STRETCH = 8  # its first offsets, and where its items are
 
@@ -53,6 +56,13 @@ BYTES_PER_STRETCH = 8  # its first offsets, and where its items are
 # division, for one vector.
 DIVISION_START = 38
 DIVISION_PER_VECTOR = {HALF: 21, FLOAT: 10}
+
+
+def routing_slots(inputs: Any, outputs: Any, width: Any, taps: Any, vectors: Any) -> Any:
+    """An estimate for a worker's share of a maximum's gradient, with `width` outputs in a row."""
+    stretches = ceil_div(outputs, width)
+    loops = replace(MAX, per_term=MAX_GRADIENT_PER_TERM)
+    return loops.slots(inputs * vectors, stretches, stretches * taps, outputs * taps, vectors)
 
 
 def division_slots(vectors: Any, itemsize: int) -> Any:

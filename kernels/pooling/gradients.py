@@ -1,53 +1,51 @@
-"""The gradients of pooling, which add to the inputs that the windows meet, one tap at a time."""
+"""The gradients of pooling. That of a maximum has an operation of its own."""
 
 import itertools
-from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tileflow import Backward, Tensor, kernels
+from tileflow import Backward, Graph, Tensor, kernels
 from tileflow.kernels.convolution.layers import meeting
 from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.pooling.max_gradient import MaxPoolGradient
 
 if TYPE_CHECKING:
     from tileflow.kernels.pooling.operation import Pooling
 
-Index = tuple[slice, ...]
-
 
 def pooling_gradient(forward: "Pooling", backward: Backward) -> Tensor:
-    (x,) = backward.operands
-    grad_x: Tensor = backward.graph.clone(f"{x.name} gradient", x)
+    graph, grad, (x,) = backward.graph, backward.grad, backward.operands
+    grad_x: Tensor
+    if forward.is_max:
+        grad_x = graph.apply(MaxPoolGradient(tuple(forward.axes)), x, backward.result, grad)
+        return grad_x
+    shares = _divided(graph, grad, reduce(np.multiply.outer, forward.counts()))
+    grad_x = graph.clone(f"{x.name} gradient", x)
     grad_x[...] = 0
-    (_add_to_maxima if forward.is_max else _add_to_all)(forward, backward, grad_x)
+    for meetings in itertools.product(*map(_meetings, forward.axes)):
+        outputs, inputs = zip(*meetings, strict=True)
+        grad_x[:, *inputs] += shares[:, *outputs]
     return grad_x
 
 
-def _add_to_maxima(forward: "Pooling", backward: Backward, grad_x: Tensor) -> None:
-    graph, (x,), y = backward.graph, backward.operands, backward.result
-    left = graph.clone("left", y)
-    left[...] = backward.grad
-    for outputs, inputs in _taps(forward.axes):
-        taken = kernels.where(graph, kernels.equal(graph, y[outputs], x[inputs]), left[outputs], 0)
-        left[outputs] -= taken
-        grad_x[inputs] += taken
+def _divided(graph: Graph, grad: Tensor, counts: np.ndarray) -> Tensor:
+    """What each input of a window gets, where `counts` has the divisors of one image."""
+    if not np.ptp(counts):
+        return kernels.divide(graph, grad, int(counts.max()))
+    divisors = graph.input("divisors", counts[..., None].astype(grad.dtype))
+    return kernels.divide(graph, grad, divisors)
 
 
-def _add_to_all(forward: "Pooling", backward: Backward, grad_x: Tensor) -> None:
-    graph, grad = backward.graph, backward.grad
-    counts = reduce(np.multiply.outer, forward.counts())
-    if np.ptp(counts):
-        shares = grad / graph.input("divisors", counts[..., None].astype(grad.dtype))
-    else:
-        shares = grad * (1 / int(counts.max()))
-    for outputs, inputs in _taps(forward.axes):
-        grad_x[inputs] += shares[outputs]
+def _meetings(axis: Axis) -> list[tuple[slice, slice]]:
+    """For each tap, some outputs and the inputs that they meet.
 
-
-def _taps(axes: Sequence[Axis]) -> Iterator[tuple[Index, Index]]:
-    by_axis = [[m for k in range(a.taps) if (m := meeting(a, k))[0].stop] for a in axes]
-    for meetings in itertools.product(*by_axis):
-        outputs, inputs = zip(*meetings, strict=True)
-        yield (slice(None), *outputs), (slice(None), *inputs)
+    A lone output, as of a global average, is broadcast to all its inputs at once.
+    """
+    meetings = [meeting(axis, tap) for tap in range(axis.taps)]
+    meetings = [(outputs, inputs) for outputs, inputs in meetings if outputs.stop]
+    if axis.outputs > 1:
+        return meetings
+    (_, first), (_, last) = meetings[0], meetings[-1]
+    return [(slice(None), slice(first.start, last.stop, axis.dilation))]

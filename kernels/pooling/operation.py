@@ -48,7 +48,10 @@ def max_pool(
     dilation: Steps = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The largest input in each window. Padding never wins."""
+    """The largest input in each window. Padding never wins.
+
+    Of tied inputs, the first gets the gradient, as in PyTorch.
+    """
     field = pooled_axes(_field_of("max_pool", x), kernel, stride, padding, dilation, ceil_mode)
     return _applied(graph, Pooling(field, x.shape[0], is_max=True), x)
 

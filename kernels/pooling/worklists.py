@@ -26,7 +26,7 @@ def worklists(batch: int, *axes: Axis) -> np.ndarray:
     order of their first outputs and inputs. So taps that begin in the padding come last.
     """
     *outer, across = axes
-    input_line = _input_lines(batch, outer)
+    input_line = input_lines(batch, outer)
     stretches = Stretches.of(len(input_line), across.outputs)
 
     origin = np.arange(across.taps) * across.dilation - across.pad  # the place that output 0 meets
@@ -53,7 +53,7 @@ def lists_of(table: np.ndarray) -> list[np.ndarray]:
     return np.split(items, np.cumsum(table[WORKERS : HEADER_WORDS - 1]))
 
 
-def _input_lines(batch: int, outer: list[Axis]) -> np.ndarray:
+def input_lines(batch: int, outer: list[Axis]) -> np.ndarray:
     """The line of inputs [line of outputs, tap of the outer axes] that they meet, or PADDING."""
     lines = np.arange(batch)[:, None]
     for axis in outer:

@@ -35,6 +35,17 @@ def test_a_convolution_has_gradients(x, w, options):
     assert_gradients(partial(kernels.convolution, **options), *normal(x, w))
 
 
+def test_a_strided_input_gradient_does_only_the_forward_arithmetic():
+    def flops(has_gradient):
+        graph = tfl.Graph(tfl.target("gc200", tiles=4))
+        x, w = map(graph.input, "xw", normal((1, 16, 16, 16), (3, 3, 16, 16)))
+        y = kernels.convolution(graph, x, w, stride=2, padding=1)
+        graph.output("out", graph.gradients(y, [x], y)[0] if has_gradient else y)
+        return float(graph.plan().profile.flops.sum())
+
+    assert flops(True) == pytest.approx(2 * flops(False), rel=0.05)
+
+
 @pytest.mark.parametrize("settings", [{}, DATA_PARALLEL])
 @pytest.mark.parametrize("groups", [1, 2])
 def test_a_convolution_of_views_of_halves_has_gradients(groups, settings):
@@ -59,6 +70,35 @@ POOLINGS = [
 @pytest.mark.parametrize(("shape", "options"), POOLINGS)
 def test_pooling_has_a_gradient(pool, shape, options):
     assert_gradients(partial(pool, **options), *normal(shape))
+
+
+@pytest.mark.parametrize(
+    "pool", [kernels.max_pool, partial(kernels.average_pool, count_padding=True)]
+)
+def test_pooling_of_a_view_of_halves_has_a_gradient(pool):
+    def pooled(graph, x):
+        y = pool(graph, x.transpose(0, 2, 3, 1), (3, 2), stride=(2, 3), padding=[1, 0])
+        return y.transpose(0, 3, 1, 2)
+
+    distinct = np.random.default_rng(2).permutation(2 * 5 * 6 * 7).astype(np.float16)
+    assert_gradients(pooled, distinct.reshape(2, 5, 6, 7) / 64, **DATA_PARALLEL)
+
+
+@pytest.mark.parametrize("tiles", [1, 24])
+def test_the_first_of_tied_maxima_gets_the_gradient(tiles):
+    rng = np.random.default_rng(3)
+    values, grads = rng.integers(0, 2, (1, 12, 10, 1)), rng.integers(1, 9, (1, 6, 5, 1))
+    padded, expected = np.pad(values[0, ..., 0], 1, constant_values=-1), np.zeros((14, 12))
+    for row, col in np.ndindex(6, 5):
+        down, across = divmod(padded[2 * row : 2 * row + 3, 2 * col : 2 * col + 3].argmax(), 3)
+        expected[2 * row + down, 2 * col + across] += grads[0, row, col, 0]
+
+    graph = tfl.Graph(tfl.target("gc200", tiles=tiles), rounding="stochastic")
+    x, grad = graph.input("x", np.float16(values)), graph.input("grad", np.float16(grads))
+    y = kernels.max_pool(graph, x, 3, stride=2, padding=1)
+    graph.output("dx", graph.gradients(y, [x], grad)[0][0, ..., 0])
+    np.testing.assert_array_equal(graph.reference()["dx"], expected[1:-1, 1:-1])
+    np.testing.assert_array_equal(graph.plan().run("sync")["outputs/dx"], expected[1:-1, 1:-1])
 
 
 @pytest.mark.parametrize(
