@@ -66,9 +66,8 @@ def of_norm(norm: "operations.Norm", backward: Backward) -> list[Tensor | None]:
     if wanted[0]:
         if norm.has_gamma:
             grad *= parameters[0]
-            product = kernels.multiply(
-                graph, product, parameters[0], in_place=parameters[0].size < x.size
-            )
+            is_spare = parameters[0].size < x.size  # or else it is the gradient of gamma
+            product = kernels.multiply(graph, product, parameters[0], in_place=is_spare)
         whitened *= mean(product)
         if norm.is_centred:
             grad -= mean(grad)

@@ -5,6 +5,7 @@ import pytest
 from differences import assert_gradients
 
 import tileflow as tfl
+from support import assert_forms_agree
 from tileflow import kernels
 
 TYPES = pytest.mark.parametrize("dtype", ["float16", "float32"])
@@ -130,6 +131,20 @@ def test_corners_follow_pytorch():
     assert gradients_at(kernels.maximum, x, 0 * x) == [[0, 0.5, 1], [1, 0.5, 0]]
     assert gradients_at(lambda graph, x: x**0, x) == [[0, 0, 0]]
     assert gradients_at(kernels.gelu, np.float16([-60000, 0, 60000])) == [[0, 0.5, 1]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rounding"),
+    [("float16", "nearest"), ("float16", "stochastic"), ("float32", "nearest")],
+)
+def test_both_forms_of_the_gradients_in_one_pass_agree(dtype, rounding):
+    values, grad = normal(dtype, (70,), (70,))
+    values[:3] = grad[2:5] = np.inf, np.nan, np.finfo(dtype).smallest_subnormal
+    graph = tfl.Graph(tfl.target("gc200", tiles=2), rounding=rounding)
+    x, grad = graph.input("x", values), graph.input("grad", grad)
+    for name in "relu", "clip", "tanh", "gelu", "swish", "leaky_relu":
+        graph.output(name, *graph.gradients(getattr(kernels, name)(graph, x), [x], grad))
+    assert_forms_agree(graph)
 
 
 @TYPES

@@ -7,7 +7,9 @@ import pytest
 from differences import assert_gradients
 
 import tileflow as tfl
+from support import assert_forms_agree
 from tileflow import kernels
+from tileflow.kernels.indexing.scatter import ScatterAdd
 
 TYPES = pytest.mark.parametrize("dtype", ["float16", "float32"])
 
@@ -21,9 +23,9 @@ def indices_below(size, shape):
     return np.asarray(np.random.default_rng(2).integers(-size, size, shape), np.int32)
 
 
-def lookup_gradient(table, indices, grad, target, **settings):
+def lookup_gradient(table, indices, grad, target):
     """A graph whose output is the gradient of a table, then that table and its gradient."""
-    graph = tfl.Graph(target, **settings)
+    graph = tfl.Graph(target)
     table = graph.input("table", table)
     rows = kernels.gather(graph, table, graph.input("indices", indices))
     (gradient,) = graph.gradients(rows, [table], graph.input("grad", grad))
@@ -69,12 +71,21 @@ def test_the_gradient_of_a_table_lies_where_the_table_does():
 
 
 def test_updates_arrive_in_slices_if_memory_is_short():
-    table, grad = normal("float32", (4000, 2), (3000, 2))
-    target = tfl.target("gc200", tiles=8, tile_memory="28KiB")
-    graph, _, _ = lookup_gradient(table, indices_below(4000, 3000), grad, target)
+    graph = tfl.Graph(tfl.target("gc200", tiles=8, tile_memory="56KiB"))
+    updates = graph.input("updates", *normal("float32", (6000, 2)))
+    indices = graph.input("indices", indices_below(12000, 6000))
+    graph.output("sums", graph.apply(ScatterAdd(12000), updates, indices))
     run = graph.plan().run("sync")
     assert re.search(r"scatter add: partition=\S+ slices=[2-9]", tfl.summary(run))
     assert run.tileflow.errors(graph.reference()).norm < 1e-6
+
+
+@TYPES
+def test_both_forms_of_the_scatter_add_agree(dtype):
+    table, grad = normal(dtype, (30, 7), (90, 7))
+    grad[0, :3] = np.inf, np.nan, np.finfo(dtype).smallest_subnormal
+    graph, _, _ = lookup_gradient(table, indices_below(30, 90), grad, tfl.target("gc200", tiles=4))
+    assert_forms_agree(graph)
 
 
 @TYPES

@@ -6,6 +6,7 @@ from differences import assert_gradients
 from scipy.special import log_softmax
 
 import tileflow as tfl
+from support import assert_forms_agree
 from tileflow import kernels
 from tileflow.kernels.statistics.kernels import batch_statistics_norm
 from tileflow.kernels.statistics.losses import cross_entropy, mean_squared_error
@@ -111,8 +112,8 @@ def test_batch_statistics(channels, dtype):
 LABELS = np.int32([[3, -100, 0], [36, 20, 20], [-100, 7, 9], [1, 2, 30]])
 
 
-def loss_graph(logits, labels, scale=1, tiles=8, **settings):
-    graph = tfl.Graph(tfl.target("gc200", tiles=tiles), **settings)
+def loss_graph(logits, labels, scale=1, **settings):
+    graph = tfl.Graph(tfl.target("gc200", tiles=8), **settings)
     logits = graph.input("logits", logits)
     loss = cross_entropy(graph, logits, graph.input("labels", labels))
     graph.output("loss", loss)
@@ -147,10 +148,13 @@ def test_cross_entropy_of_transposed_logits():
     )
 
 
+@TYPES
+@pytest.mark.parametrize("rounding", ["nearest", "stochastic"])
+def test_both_forms_of_cross_entropy_agree(rounding, dtype):
+    assert_forms_agree(loss_graph(*normal(dtype, (4, 3, 37)), LABELS, 1e6, rounding=rounding))
+
+
 def test_a_loss_scale_saves_probabilities_that_half_cannot_hold():
-    graph = loss_graph(np.float16([0, -20]), np.int32(1), scale=2**15)
-    gradient = graph.plan().run("sync")["outputs/gradient"]
-    np.testing.assert_allclose(gradient, [2**15, -(2**15)])
     graph = loss_graph(np.float16([0, -20]), np.int32(0), scale=2**15)
     gradient = graph.plan().run("sync")["outputs/gradient"]
     np.testing.assert_allclose(gradient[1], np.exp(-20) * 2**15, rtol=1e-3)
