@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from tileflow import Backward, Graph, Tensor, kernels
 from tileflow.kernels.depthwise.axes import Axis
 from tileflow.kernels.products.dense.operation import Matmul
+from tileflow.kernels.vectors import VECTOR_BYTES
 
 if TYPE_CHECKING:
     from tileflow.kernels.convolution.operation import Convolution
@@ -111,15 +112,20 @@ def _weight_gradient(
     else:
         by_group = graph.apply(product, windows.transpose(1, 2, 0), grad.transpose(1, 0, 2))
         grad_w = by_group.transpose(1, 0, 2)
-    return grad_w.reshape(w.shape)
+    return grad_w.reshape(*w.shape[:-2], -1, w.shape[-1])[..., : w.shape[-2], :]
 
 
 def _windows(graph: Graph, x: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
-    """[batch, *outputs, group, taps x channels]: all the inputs that each output meets."""
-    padding = [axis.padding_met for axis in axes]
-    if any(map(any, padding)):
-        x = kernels.pad(graph, x, [(0, 0), *padding, (0, 0)])
+    """[batch, *outputs, group, taps x channels]: all the inputs that each output meets.
+
+    With several taps, zeros make the channels whole vectors, since ragged runs are slow to copy.
+    """
     x = x.reshape(*x.shape[:-1], groups, -1)
+    has_taps = any(axis.taps > 1 for axis in axes)
+    more_channels = -x.shape[-1] % (VECTOR_BYTES // x.dtype.itemsize) if has_taps else 0
+    padding = [(0, 0), *(axis.padding_met for axis in axes), (0, 0), (0, more_channels)]
+    if any(map(any, padding)):
+        x = kernels.pad(graph, x, padding)
     for nth, axis in reversed(list(enumerate(axes, 1))):
         starts = range(0, axis.taps * axis.dilation, axis.dilation)
         reach = axis.span(axis.outputs, 1) + 1

@@ -7,6 +7,7 @@ import pytest
 from differences import assert_gradients
 
 import tileflow as tfl
+from support import assert_forms_agree
 from tileflow import kernels
 
 DATA_PARALLEL = {"target": tfl.target("gc200", tiles=4, ipus=2), "parallel": "data"}
@@ -82,6 +83,16 @@ def test_pooling_of_a_view_of_halves_has_a_gradient(pool):
 
     distinct = np.random.default_rng(2).permutation(2 * 5 * 6 * 7).astype(np.float16)
     assert_gradients(pooled, distinct.reshape(2, 5, 6, 7) / 64, **DATA_PARALLEL)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_both_forms_of_a_maximum_s_gradient_agree(dtype):
+    graph = tfl.Graph(tfl.target("gc200", tiles=5), rounding="stochastic")
+    values, grad = normal((2, 7, 9, 5), (2, 7, 9, 5), dtype=dtype)
+    x = graph.input("x", values.round())
+    y = kernels.max_pool(graph, x, 3, stride=1, padding=1)
+    graph.output("dx", graph.gradients(y, [x], graph.input("grad", grad))[0])
+    assert_forms_agree(graph)
 
 
 @pytest.mark.parametrize("tiles", [1, 24])
