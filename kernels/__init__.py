@@ -73,6 +73,7 @@ from tileflow.kernels.reduction.operation import sum
 from tileflow.kernels.scaled.operation import scaled_add
 from tileflow.kernels.statistics.kernels import (
     batch_norm,
+    batch_statistics_norm,
     group_norm,
     layer_norm,
     log_softmax,
@@ -80,17 +81,19 @@ from tileflow.kernels.statistics.kernels import (
     rms_norm,
     softmax,
 )
+from tileflow.kernels.statistics.losses import cross_entropy, mean_squared_error
 from tileflow.kernels.transpose import block_transpose
 
 __all__ = [
     "DynamicLayer", "absolute", "add", "all_gather", "all_reduce", "average_pool", "batch_norm",
-    "block_mask", "block_transpose", "broadcast_to", "cast", "ceil", "clip", "concatenate", "conv",
-    "conv_grad_input", "conv_grad_weight", "convolution", "cos", "divide", "dropout", "equal",
-    "erf", "exp", "fill", "floor", "gather", "gather_elements", "gather_nd", "gelu", "greater",
-    "greater_equal", "group_norm", "hard_sigmoid", "hard_swish", "is_nan", "layer_norm",
-    "leaky_relu", "less", "less_equal", "log", "log_softmax", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "matmul", "max_pool", "maximum", "minimum", "multiply", "negative",
-    "not_equal", "pad", "power", "product", "reciprocal", "reduce", "reduce_scatter", "relu",
-    "rms_norm", "rsqrt", "scaled_add", "sigmoid", "sign", "sin", "slice", "softmax", "sparse_gradw",
-    "sparse_matmul", "spread", "sqrt", "square", "subtract", "sum", "swish", "tanh", "where",
+    "batch_statistics_norm", "block_mask", "block_transpose", "broadcast_to", "cast", "ceil",
+    "clip", "concatenate", "conv", "conv_grad_input", "conv_grad_weight", "convolution", "cos",
+    "cross_entropy", "divide", "dropout", "equal", "erf", "exp", "fill", "floor", "gather",
+    "gather_elements", "gather_nd", "gelu", "greater", "greater_equal", "group_norm",
+    "hard_sigmoid", "hard_swish", "is_nan", "layer_norm", "leaky_relu", "less", "less_equal", "log",
+    "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul", "max_pool",
+    "maximum", "mean_squared_error", "minimum", "multiply", "negative", "not_equal", "pad", "power",
+    "product", "reciprocal", "reduce", "reduce_scatter", "relu", "rms_norm", "rsqrt", "scaled_add",
+    "sigmoid", "sign", "sin", "slice", "softmax", "sparse_gradw", "sparse_matmul", "spread", "sqrt",
+    "square", "subtract", "sum", "swish", "tanh", "where",
 ]  # fmt: skip

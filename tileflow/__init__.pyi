@@ -28,6 +28,7 @@ from .graph.operations import Result as Result
 from .graph.operations import Variant as Variant
 from .graph.tensors import Regions as Regions
 from .graph.tensors import Tensor as Tensor
+from .models.writing import save_model as save_model
 from .results.files import load as load
 from .results.files import save as save
 from .results.summaries import summary as summary

@@ -28,8 +28,14 @@ _NETCDF_READ_AHEAD = 2**16  # bytes; the library reads a header in pieces that m
 _SAFETENSORS = {"F": "<f", "I": "<i", "U": "<u"}
 
 
-def read_inputs(inputs: Inputs, names: list[str], complete: bool = True) -> dict[str, Any]:
-    """The named inputs. `complete` says that files which lack some of them deserve a warning."""
+def read_inputs(
+    inputs: Inputs, names: list[str], complete: bool = True, optional: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The named inputs. `complete` says that files which lack some of them deserve a warning.
+
+    The `optional` ones are never missed, and are read only from arrays of their own names.
+    """
+    needed = [name for name in names if name not in optional]
     if inputs is None or isinstance(inputs, Mapping):
         inputs = {str(name).replace("/", "."): x for name, x in (inputs or {}).items()}
         if stray := inputs.keys() - names:
@@ -47,13 +53,13 @@ def read_inputs(inputs: Inputs, names: list[str], complete: bool = True) -> dict
             name = {_spelling(each): each for each in names}.get(_spelling(name), name)
         if name and name not in names:
             raise unknown("input", name, names)
-        found, others = _read(path, [name] if name else names)
+        found, others = _read(path, [name]) if name else _read(path, names, needed)
         if twice := found.keys() & arrays.keys():
             raise TileflowError(f"{path} gives the input {min(twice)} a second time")
         arrays |= found
         if others:
             ignored.append((path, others))
-    if complete and (missing := [name for name in names if name not in arrays]):
+    if complete and (missing := [name for name in needed if name not in arrays]):
         for source, others in ignored:
             message = f"{source} has no {' or '.join(missing)}; ignoring its {_listed(others)}"
             warnings.warn(message, TileflowWarning, stacklevel=2)
@@ -85,13 +91,16 @@ def absolute(inputs: Inputs) -> list[str] | None:
     return [f"{name}={path}" if name else path for name, path in files] or None
 
 
-def _read(path: Path, names: list[str]) -> tuple[dict[str, Any], list[str]]:
+def _read(
+    path: Path, names: list[str], needed: list[str] | None = None
+) -> tuple[dict[str, Any], list[str]]:
     """The wanted arrays, whatever the case of their names, and the names of the others."""
     with reading(path), _opened(path) as stored:
         held = [*map(str, stored)]
         by_spelling = {_spelling(name): name for name in names}
         keys = [key for key in held if _spelling(key) in by_spelling]
-        wanted = dict(zip(names, held, strict=True)) if len(held) == len(names) == 1 else {}
+        is_lone = len(held) == len(needed or names) == 1 and not keys  # so any name will do
+        wanted = {(needed or names)[0]: held[0]} if is_lone else {}
         wanted = wanted or {
             key if key in names else by_spelling[_spelling(key)]: key for key in keys
         }

@@ -116,3 +116,29 @@ def test_indices_out_of_range(saved):
     assert_refused(direct, "numbers that are not whole", {"ids": np.array([0, 0.5])})
     text = "(int64[2] ids) => (float[2, 4] y) { k = Add(ids, five) y = Gather(table, k) }"
     assert_refused(saved(text, **table), "out of range", {"ids": np.array([0, 2])})
+
+
+def test_a_file_with_any_byte_changed_runs_or_is_refused(saved):
+    path = saved(
+        '(float[n, 2] x) => (float[n, 2] y) { ["/a/b"] h = MatMul(x, w) y = Softmax<axis = 1>(h) }',
+        w=np.eye(2),
+    )
+    whole, refusals = path.read_bytes(), 0
+    for place in range(len(whole)):
+        flipped = path.with_name(f"flipped{place}.onnx")
+        flipped.write_bytes(whole[:place] + bytes([whole[place] ^ 0x80]) + whole[place + 1 :])
+        try:
+            tfl.build(flipped, tiles=4)
+        except tfl.TileflowError:
+            refusals += 1
+    assert refusals > len(whole) / 2
+
+
+def test_what_would_be_misread(saved):
+    pair = '(float[2] "a/b", float[2] "a.b") => (float[2] y) { y = Sub("a/b", "a.b") }'
+    assert_refused(saved(pair), "differ only by a slash and a full stop")
+    assert_refused(saved('(float[2] x) => (float[2] "") { y = Neg(x) }'), "outputs has no name")
+    narrow = "(uint8[2] a, uint8[2] b) => (uint8[2] y) { y = Sub(a, b) }"
+    assert_refused(saved(narrow), "arithmetic on uint8 is not supported")
+    grown = "(float[1] x) => (float[1] y) { c = ConstantOfShape(n) t = ReduceSum(c) y = Add(x, t) }"
+    assert_refused(saved(grown, n=[2**28]), "the limit is 134,217,728")

@@ -286,3 +286,68 @@ def test_a_stored_sweep_is_not_resumed_with_another_model(saved, tmp_path):
     saved(LAYERS.replace("Relu(", "Erf("), **WEIGHTS).replace(path)
     second = tfl.sweep(path, batch=[1, 2], **options)
     assert (second["total_cycles"] > first["total_cycles"]).all()
+
+
+@pytest.mark.parametrize(
+    ("opset", "body", "weights"),
+    [
+        (12, "y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x)", {}),
+        (10, 'y = Pad<mode = "edge", pads = [0, 0, 1, 0, 0, 2], value = 0.0>(x)', {}),
+        (18, "y = GroupNormalization<num_groups = 2>(x, g, b)", {"g": [1.0, 2.0], "b": [0.0, 1.0]}),
+    ],
+)
+def test_operators_that_onnx_has_since_mended(saved, opset, body, weights):
+    path = saved(f"(float[1, 4, 5] x) => (float[1, 4, n] y) {{ {body} }}", opset, **weights)
+    assert_as_runtime(path, {"x": X[0, :20].reshape(1, 4, 5)})
+
+
+@pytest.mark.parametrize("values", [1e6, 1e-12, [1.0, -1e5]])
+def test_a_constant_that_a_half_cannot_hold_is_told(saved, values):
+    path = saved("(float[2] x) => (float[2] y) { y = Mul(x, c) }", c=values)
+    with pytest.warns(tfl.TileflowWarning, match="the constant 'c' has the value .* a half cannot"):
+        run(path)
+    x = X[0, :2]
+    assert_run(run(path, {"x": x}, float32="Mul"), y=x * np.float32(values))
+
+
+def test_masks_saturate_without_a_word(saved):
+    text = "(float[3] mask) => (float[3] y) { a = Add(mask, c) y = Softmax(a) }"
+    path = saved(text, c=[0, -1e9, 0])
+    assert_run(run(path, {"mask": np.float32([0, 0, -np.inf])}), y=np.float16([1, 0, 0]))
+
+
+def test_a_plan_runs_again_only_on_inputs_that_did_not_shape_it(saved):
+    path = saved(
+        """(float[2, 2] x, int64 n, float[2] unread) => (float[2, 2] y, int64[k] z) {
+            y = Gemm<transB = 1>(x, w)
+            r = Range(zero, n, one)
+            z = Add(r, n)
+        }""",
+        w=[[1.0, 2.0], [3.0, 4.0]],
+        zero=0,
+        one=1,
+    )
+    plan = tfl.build(path, {"n": np.array(4)}, tiles=4).plan()
+    again = plan.run(inputs={"x": np.eye(2), "unread": np.ones(2)})
+    assert_run(again, y=np.float16([[1, 3], [2, 4]]), z=np.int32([4, 5, 6, 7]))
+    for name, values in ("n", np.array(10)), ("w", np.eye(2)):
+        with pytest.raises(
+            tfl.TileflowError, match=f"the plan was made for the values of '{name}'"
+        ):
+            plan.run(inputs={name: values})
+
+
+def test_a_labelled_input_is_turned_to_the_models_dimensions(saved):
+    path = saved("(float[n, t] x) => (float[n, t] y) { y = Neg(x) }")
+    assert_run(run(path, {"x": xr.DataArray(X.T, dims=["t", "n"])}, dtype="float32"), y=-X)
+
+
+def test_long_chains_of_constants_are_each_made_once(saved):
+    links = " ".join(f"c{k + 1} = Max(c{k}, c{k})" for k in range(1200))
+    values = np.arange(2000.0)
+    path = saved(f"(float[1] x) => (float[2000] y) {{ {links} y = Mul(x, c1200) }}", c0=values)
+    assert_run(run(path, {"x": np.ones(1)}), y=values.astype(np.float16))
+
+
+def test_scopes_can_be_printed():
+    assert scope_of(onnx.helper.make_node("Relu", ["x"], ["y"], "/a\x1b[2J/Relu")) == "a?[2J"

@@ -6,13 +6,14 @@ which are wanted, and refuses a gradient that would read a value that has since 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import tileflow
 from tileflow.compiler.gradient_sums import GradientSums
 from tileflow.errors import TileflowError
 from tileflow.graph.candidates import FaultyOperation
 from tileflow.graph.mappings import Variable
-from tileflow.graph.operations import Backward
+from tileflow.graph.operations import Backward, Operation
 from tileflow.graph.programs import Program
 from tileflow.graph.statements import Application, Repeat, Statement
 from tileflow.graph.steps import Copy
@@ -90,6 +91,7 @@ class _Walk:
             return
         with self._program.like(visit.statement, SCOPE):
             if isinstance(action, Application):
+                self._check_turns(visit.statement, action.operation)
                 self._through_operation(action, visit.varying)
             elif isinstance(action, Copy):
                 self._through_copy(action, visit.varying)
@@ -97,12 +99,19 @@ class _Walk:
                 what = "a loop" if isinstance(action, Repeat) else _name_of(action)
                 raise TileflowError(f"the gradient would pass through {what}, which has none")
 
+    def _check_turns(self, statement: Statement, operation: Operation) -> None:
+        """An operation such as dropout follows a loop's turn, so its gradient must run as often."""
+        follows_turn = type(operation).reference_on is not Operation.reference_on
+        if follows_turn and statement not in self._program.open_block:
+            raise TileflowError(f"the gradient of {operation.name} must be taken in the same loop")
+
     def _through_copy(self, copy: Copy, varying: set[Variable]) -> None:
         grad = self.sums.of(copy.destination)
         self._forget(copy.destination, varying)
         if copy.source.variable in varying:
             is_repeated = grad.ndim > copy.source.ndim
-            total = tileflow.kernels.sum(self._program, grad, 0) if is_repeated else grad
+            graph: Any = self._program
+            total = tileflow.kernels.sum(graph, grad, 0) if is_repeated else grad
             self.sums.add(copy.source, total)
 
     def _through_operation(self, action: Application, varying: set[Variable]) -> None:

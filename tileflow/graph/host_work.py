@@ -66,6 +66,8 @@ def inputs_for_tiles(
     makers = {name: each for each in preparations for name in each.made.values()}
     known = [*on_host, *(name for name in planned if name not in makers)]
     for name in inputs:
+        if name in makers and not makers[name].given:
+            raise TileflowError(f"the plan was made for the values of {name!r}: build it again")
         if name in makers:
             sources = " or ".join(makers[name].given)
             raise TileflowError(f"the host makes {name!r} for each run: give {sources} instead")
@@ -117,6 +119,11 @@ class HostedProgram(Program):
         made = {key: tensor.name for key, tensor in tensors.items()}
         self.preparations.append(Preparation(function, given, made))
         return list(tensors.values())
+
+    def freeze(self, tensor: Tensor) -> None:
+        """Keep `plan.run` from replacing an input, because the program was built for its values."""
+        name = self.variable_of(tensor).name
+        self.preparations.append(Preparation(dict, {}, {name: name}))
 
     def on_host(
         self,

@@ -1,6 +1,6 @@
 """Networks that need no file: a transformer, ResNet and MobileNet, with random weights.
 
-They are as a model is when it is exported for inference, with batch norm folded into convolution.
+For inference they are as an exported model is, with batch norm folded into convolution.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from tileflow import Tensor, TileflowError, kernels
 from tileflow.models import inputs
-from tileflow.models.constants import Constant
+from tileflow.models.constants import Constant, Training
 from tileflow.models.inputs import Port
 from tileflow.models.networks import Network
 from tileflow.parameters import Count, Range
@@ -195,8 +195,22 @@ def _convolution(
         y = kernels.convolution(
             network.graph, network.typed(x), w, partials=network.partials, **window
         )
-        y += _weight(network, "bias", (outputs,), 0.1)
+        if network.options.is_training:
+            y = _batch_norm(network, y, gain)
+        else:
+            y += _weight(network, "bias", (outputs,), 0.1)
         return kernels.relu(network.graph, y) if is_rectified else y
+
+
+def _batch_norm(network: Network, x: Tensor, gain: float) -> Tensor:
+    channels, running = x.shape[-1:], []
+    gamma = _weight(network, "gamma", channels, 0.1 * gain, mean=gain)
+    for word, first in ("mean", 0), ("variance", 1):
+        name, values = f"{network.path}/running {word}", Constant.of(np.full(channels, first, "f"))
+        values.training = Training(name, is_statistic=True)
+        running.append(network.weight(name, values))
+    beta = _weight(network, "beta", channels, 0.1)
+    return network.batch_norm(x, gamma, beta, running, epsilon=1e-5, decay=0.9)
 
 
 def _linear(network: Network, name: str, x: Tensor, outputs: int) -> Tensor:
@@ -222,7 +236,8 @@ def _random(
     def draw() -> np.ndarray:
         return np.random.default_rng(seed).standard_normal(shape, np.float32) * spread + mean
 
-    return Constant(shape, np.dtype(np.float32), draw, is_random=True)
+    training = Training(f"{network.path}/{name}")
+    return Constant(shape, np.dtype(np.float32), draw, is_random=True, training=training)
 
 
 def _weight(
@@ -248,7 +263,9 @@ def _input_shape(
     dims = "batch", *(size or name for name, size, _ in axes)
     ports = [Port(name, None, dims) for name in arrays]
     defaults = {} if given else {name: default for name, _, default in axes}
-    return inputs.InputSizes(ports, given, network.options.batch, defaults).shapes[ports[0].name]
+    return inputs.InputSizes(ports, given, network.options.micro_batch, defaults).shapes[
+        ports[0].name
+    ]
 
 
 def _input(
@@ -259,11 +276,5 @@ def _input(
     dtype: Any,
     limit: int | None = None,
 ) -> Tensor:
-    graph, dtype = network.graph, np.dtype(dtype)
-    graph.expect(math.prod(shape) * dtype.itemsize)
-    if values is None:
-        return graph.input(name, inputs.random_input(name, shape, dtype, graph.seed, limit))
-    array = inputs.with_batch(name, inputs.given_array(name, values), shape[0])
-    if limit:
-        inputs.check_indices(name, array, limit)
-    return graph.input(name, inputs.as_held(name, array, dtype))
+    given = None if values is None else inputs.given_array(name, values)
+    return network.input(name, given, shape, dtype, limit=limit)

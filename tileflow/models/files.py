@@ -1,16 +1,19 @@
 """Reading an ONNX file, and bringing it to one form: a recent opset, with no local functions."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx.inliner
+from google.protobuf.descriptor import FieldDescriptor
 from onnx import helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
@@ -118,12 +121,14 @@ def _opset(proto: onnx.ModelProto) -> int:
 def _check_structure(proto: onnx.ModelProto) -> None:
     """Refuse what the libraries that come next would take long over, or crash on."""
     graph, newest = proto.graph, onnx.defs.onnx_opset_version()
+    _check_texts(proto)
     if not graph.output or not proto.opset_import:
         raise ValueError("it is not a whole ONNX model, since it lacks outputs or an opset")
     if _opset(proto) > newest:
         raise ValueError(f"its opset is {_opset(proto)}, and the onnx package knows up to {newest}")
     if (nodes := _inlined_size(proto)) > MOST_NODES:
         raise ValueError(f"it has {nodes:,} nodes, and the limit is {MOST_NODES:,}")
+    _check_port_names(graph)
     made = {"", *(each.name for each in (*graph.input, *graph.initializer))}
     for node in graph.node:
         if unmade := set(node.input) - made:
@@ -136,6 +141,31 @@ def _check_structure(proto: onnx.ModelProto) -> None:
         made.update(node.output)
     if unmade := {each.name for each in graph.output} - made:
         raise ValueError(f"nothing makes the output {min(unmade)!r}")
+
+
+def _check_texts(message: Any) -> None:
+    """The library gives a text that is not UTF-8 as bytes."""
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        texts, parts = [message.name], list(message.external_data)
+    else:
+        found: dict[int, list[Any]] = defaultdict(list)
+        for field, value in message.ListFields():
+            is_single = isinstance(value, str | bytes | int | float) or hasattr(value, "ListFields")
+            found[field.type] += [value] if is_single else value
+        texts, parts = found[FieldDescriptor.TYPE_STRING], found[FieldDescriptor.TYPE_MESSAGE]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("it is damaged, since a name in it is not text")
+    for part in parts:
+        _check_texts(part)
+
+
+def _check_port_names(graph: onnx.GraphProto) -> None:
+    weights = {each.name for each in graph.initializer}
+    for names in {x.name for x in graph.input} - weights, {x.name for x in graph.output}:
+        if "" in names:
+            raise ValueError("one of its inputs or outputs has no name")
+        if len({name.replace("/", ".") for name in names}) < len(names):
+            raise ValueError("two of its inputs or outputs differ only by a slash and a full stop")
 
 
 def _inlined_size(proto: onnx.ModelProto) -> int:
@@ -180,9 +210,18 @@ def _converted(serialised: bytes) -> onnx.ModelProto:
     context.ir_version, context.opset_imports = proto.ir_version, {"": _opset(proto)}
     for node in proto.graph.node:
         onnx.checker.check_node(node, context)
+        _drop_unused_pad_value(node)
     for output in proto.graph.output:  # a stale declaration would stop the converter's inference
         output.type.tensor_type.ClearField("shape")
     return onnx.version_converter.convert_version(proto, LEAST_OPSET)
+
+
+def _drop_unused_pad_value(node: onnx.NodeProto) -> None:
+    """The converter fails on a Pad that has a value which its mode does not use."""
+    attributes = {each.name: each for each in node.attribute}
+    has_both = node.op_type == "Pad" and {"mode", "value"} <= attributes.keys()
+    if has_both and attributes["mode"].s != b"constant":
+        node.attribute.remove(attributes["value"])
 
 
 def recent_form(model: Model) -> tuple[onnx.ModelProto, int]:

@@ -2,6 +2,9 @@
 
 Nodes are taken one at a time. Inference thus sees the results of the shape arithmetic before it,
 and tells a constant's size before anything makes it.
+
+A value is *known* if the host can make it: it is *constant*, or it follows from given inputs that
+decide a shape. It is also *at hand* if that is so cheap that it may be done while planning.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,6 +30,9 @@ from tileflow.models.nodes import (
     scope_of,
 )
 from tileflow.models.roles import OF_SHAPES, Roles
+
+# The opsets from which ONNX infers these operators' shapes as ONNX Runtime and PyTorch have them.
+MENDED_INFERENCE = {"AveragePool": 22, "MaxPool": 22}
 
 
 def folded(model: Model, roles: Roles, opset: int, given: Mapping[str, Value]) -> NodeGraph:
@@ -89,14 +95,17 @@ class _Folder:
     def _infer(self, node: onnx.NodeProto) -> list[Value | None]:
         """The shape and the type of each result, or None where only its values can tell."""
         names = [name for name in node.input if name]
+        if node.op_type == "GroupNormalization" and names:  # opset 18 has no inference for it
+            return [Value(self.values[names[0]].shape, self.values[names[0]].dtype)]
         types = {name: _type_of(self.values[name]) for name in names}
         arrays = {name: self._data(name) for name in names}
         data = {
             name: numpy_helper.from_array(x, name) for name, x in arrays.items() if x is not None
         }
+        opset = max(self._opset, MENDED_INFERENCE.get(node.op_type, 0))
         try:
-            schema = onnx.defs.get_schema(node.op_type, self._opset)
-            opsets = [helper.make_opsetid("", self._opset)]
+            schema = onnx.defs.get_schema(node.op_type, opset)
+            opsets = [helper.make_opsetid("", opset)]
             found = shape_inference.infer_node_outputs(
                 schema, node, types, data, opset_imports=opsets
             )
@@ -118,7 +127,7 @@ class _Folder:
             return [*map(Constant.of, evaluate(*(self.values[x].decided(x) for x in names)))]
 
         sources = [known for name in names if (known := self.values[name].known)]
-        if node.op_type == "Identity":  # this and a transpose are how exporters tie weights
+        if node.op_type == "Identity":
             return sources
         if node.op_type == "Transpose":
             given = [axis for each in node.attribute for axis in each.ints]

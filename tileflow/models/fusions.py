@@ -52,6 +52,12 @@ class _Product:
         return _is_near(self.number, number) and self.factors == Counter(factors)
 
 
+@dataclass(frozen=True)
+class _Mean:
+    operand: str
+    first_axis: int  # it is along that and all later ones
+
+
 def _is_near(found: float | None, wanted: float) -> bool:
     return found is not None and math.isclose(found, wanted, rel_tol=TOLERANCE)
 
@@ -132,15 +138,17 @@ class _Fuser:
         """A value over the root of its mean square. If it was centred, that is a layer norm."""
         value, root = self._quotient(node)
         sqrt = self._made_by(root, "Sqrt")
-        mean_square, epsilon = (sqrt and self._plus_number(sqrt.inputs[0])) or ("", 0)
-        square, axis = self._mean_of_last_axes(mean_square)
-        if not square or not self._product(square).is_of(1, value, value):
+        padded = self._plus_number(sqrt.inputs[0]) if sqrt else None
+        if not padded or not (mean_square := self._mean_of_last_axes(padded[0])):
             return None
+        if not self._product(mean_square.operand).is_of(1, value, value):
+            return None
+        attributes = {"axis": mean_square.first_axis, "epsilon": padded[1]}
         if centring := self._made_by(value, "Sub", is_shared=True):
             x, mean = centring.inputs
-            if self._mean_of_last_axes(mean) == (x, axis):
-                return self._instead(node, "LayerNormalization", [x], axis=axis, epsilon=epsilon)
-        return self._instead(node, "RMSNormalization", [value], axis=axis, epsilon=epsilon)
+            if self._mean_of_last_axes(mean) == _Mean(x, mean_square.first_axis):
+                return self._instead(node, "LayerNormalization", [x], **attributes)
+        return self._instead(node, "RMSNormalization", [value], **attributes)
 
     def _quotient(self, node: Node) -> list[str]:
         """What a node divides, and by what. Both are empty if it is no division."""
@@ -151,16 +159,15 @@ class _Fuser:
                     return [value, inverse.inputs[-1]]
         return node.inputs if node.operator == "Div" else ["", ""]
 
-    def _mean_of_last_axes(self, name: str) -> tuple[str, int]:
-        """The value that another is such a mean of, and the first of the axes."""
+    def _mean_of_last_axes(self, name: str) -> _Mean | None:
         node = self._made_by(name, "ReduceMean")
         if node and node.attributes.get("keepdims", 1) and len(node.inputs) == 2 and node.inputs[1]:
             x, named = (self._graph.values[each] for each in node.inputs)
             rank = len(x.shape)
             axes = sorted(np.ravel(named.known or []) % max(rank, 1))
             if axes and axes == list(range(rank - len(axes), rank)):
-                return node.inputs[0], rank - len(axes)
-        return "", 0
+                return _Mean(node.inputs[0], rank - len(axes))
+        return None
 
     def scale_of_norm(self, node: Node) -> Node | None:
         """The product that follows a spelt-out norm, and the sum that follows a layer norm's."""
@@ -193,7 +200,9 @@ class _Fuser:
         if not convolution or not all(values[name].is_constant for name in names):
             return None
         gamma, beta, mean, variance, w, *bias = (known for x in names if (known := values[x].known))
-        if any(each.shape != w.shape[:1] for each in (gamma, beta, mean, variance, *bias)):
+        if w.origin[0].training or any(
+            each.shape != w.shape[:1] for each in (gamma, beta, mean, variance, *bias)
+        ):
             return None
         epsilon = node.attributes.get("epsilon", 1e-5)
 

@@ -7,25 +7,29 @@
 5. `operators` turns each node that is left into calls of kernels.
 """
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tileflow import Tensor, TileflowError
+from tileflow import Graph, Tensor, TileflowError
 from tileflow.models import inputs
-from tileflow.models.constants import Constant
+from tileflow.models.constants import Constant, Training
 from tileflow.models.expansion import SPELT_OUT
 from tileflow.models.files import Model, constant_of, recent_form
 from tileflow.models.folding import folded
 from tileflow.models.fusions import fuse
 from tileflow.models.inputs import Port
 from tileflow.models.networks import Network
-from tileflow.models.nodes import NodeGraph, Value, blaming
+from tileflow.models.nodes import Node, NodeGraph, Value, blaming
 from tileflow.models.operators import OPERATORS, NodeCall
 from tileflow.models.roles import Roles
 
-PASSING_INDICES_ON = "Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"
+PASSING_VALUES_ON = {
+    "Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze",
+}  # fmt: skip
 
 
 def import_model(
@@ -33,73 +37,109 @@ def import_model(
 ) -> inputs.InputSizes:
     """Add a model to a network's graph. `arrays` has any inputs that were given, by label."""
     input_names = [port.name for port in model.inputs]
-    Roles.of(model.proto.graph, input_names).refuse_unsupported(also=SPELT_OUT)
+    weights = _marked_for_training(model) if network.options.is_training else model.weights
+    trained = [name for name, w in weights.items() if w.training]
+    Roles.of(model.proto.graph, input_names, trained).refuse_unsupported(also=SPELT_OUT)
     proto, opset = recent_form(model)
-    roles = Roles.of(proto.graph, input_names)
+    roles = Roles.of(proto.graph, input_names, trained)
     roles.refuse_unsupported()
 
-    given = {label: inputs.given_array(label, values) for label, values in arrays.items()}
-    sizes = inputs.InputSizes(model.inputs, given, network.options.batch, symbols)
+    ports = (port for port in model.inputs if port.label in arrays)
+    given = {x.label: inputs.given_array(x.label, arrays[x.label], x.dims) for x in ports}
+    sizes = inputs.InputSizes(model.inputs, given, network.options.micro_batch, symbols)
     # Converting an opset may add constants of its own.
     added = {each.name: constant_of(each, model.path.parent) for each in proto.graph.initializer}
-    values = {name: Value.constant(each) for name, each in (added | model.weights).items()}
+    values = {name: Value.constant(each) for name, each in (added | weights).items()}
     for port in model.inputs:
-        values[port.name] = _input_value(network, port, sizes, given, port.name in roles.deciding)
+        network.graph.expect(math.prod(sizes.shapes[port.name]))
+        is_deciding = port.name in roles.deciding
+        values[port.name] = _input_value(port, sizes, given.get(port.label), is_deciding)
 
     nodes = fuse(folded(model, roles, opset, values))
-    on_tiles = (port for port in model.inputs if port.name in roles.on_tiles)
-    tensors = {port.name: _input_tensor(network, nodes, port) for port in on_tiles}
+    tensors = {
+        port.name: _input_tensor(
+            network, nodes, port, given.get(port.label), sizes.is_batched(port)
+        )
+        for port in model.inputs
+        if port.name in roles.on_tiles
+    }
+    _settle_later_inputs(network.graph, model, roles, tensors)
     _add_nodes(network, nodes, tensors)
     for port in {port.name: port for port in model.outputs}.values():
         _add_output(network, port, nodes.values[port.name], tensors, sizes.symbols)
     return sizes
 
 
+def _marked_for_training(model: Model) -> dict[str, Constant]:
+    """The weights, of which those that are floats and have an axis are trained."""
+    norms = (node for node in model.proto.graph.node if node.op_type == "BatchNormalization")
+    statistics = {name for node in norms for name in node.input[3:]}
+    return {
+        name: replace(w, training=Training(name, name in statistics))
+        if w.ndim and w.dtype.kind not in "biu"
+        else w
+        for name, w in model.weights.items()
+    }
+
+
 def _input_value(
-    network: Network,
-    port: Port,
-    sizes: inputs.InputSizes,
-    given: Mapping[str, np.ndarray],
-    is_deciding: bool,
+    port: Port, sizes: inputs.InputSizes, given: np.ndarray | None, is_deciding: bool
 ) -> Value:
     shape = sizes.shapes[port.name]
     if port.dtype is None or (port.dtype.kind not in "biuf" and port.dtype.name != "bfloat16"):
         raise TileflowError(f"the input {port.label} is no tensor of real numbers or booleans")
-    network.graph.expect(int(np.prod(shape, dtype=float)))
-    if port.label not in given:
-        if is_deciding:
-            raise TileflowError(f"the input {port.label} decides a shape, so it must be given")
+    if not is_deciding:
         return Value(shape, port.dtype)
-    array = given[port.label]
+    if given is None:
+        raise TileflowError(f"the input {port.label} decides a shape, so it must be given")
     if sizes.is_batched(port):
-        array = inputs.with_batch(port.label, array, shape[0])
-    if is_deciding:
-        array = array.astype(port.dtype)
-    return Value(shape, port.dtype, Constant.of(array))
+        given = inputs.with_batch(port.label, given, shape[0])
+    return Value(shape, port.dtype, Constant.of(given.astype(port.dtype)))
 
 
-def _input_tensor(network: Network, nodes: NodeGraph, port: Port) -> Tensor:
-    value, graph = nodes.values[port.name], network.graph
+def _input_tensor(
+    network: Network, nodes: NodeGraph, port: Port, given: np.ndarray | None, is_batched: bool
+) -> Tensor:
+    value = nodes.values[port.name]
     is_narrow = value.dtype.kind in "iu" and value.dtype.itemsize == 1
     dtype = value.dtype if is_narrow else network.held_type(value.dtype)
-    limit = _index_limit(nodes, port.name) if dtype.kind in "iu" else None
-    if value.known is None:
-        values = inputs.random_input(port.label, value.shape, dtype, graph.seed, limit)
-        return graph.input(port.label, values)
-    if limit is not None:
-        inputs.check_indices(port.label, value.known.array(), limit)
-    return graph.input(port.label, inputs.as_held(port.label, value.known.array(), dtype))
+    uses = _uses(nodes, port.name)
+    if dtype.kind == "f" and any(network.is_kept_wide(x.scope, x.operator) for x, _ in uses):
+        dtype = np.dtype(np.float32)
+    limit = _index_limit(nodes, uses) if dtype.kind in "iu" else None
+    return network.input(port.label, given, value.shape, dtype, limit=limit, is_batched=is_batched)
 
 
-def _index_limit(nodes: NodeGraph, name: str) -> int | None:
-    """The length of the shortest axis that an input indexes, if it is used for that as it is."""
-    same, limits = {name}, []
+def _uses(nodes: NodeGraph, name: str) -> list[tuple[Node, int]]:
+    """The nodes that read an input's values as they are, each with its position as an operand."""
+    same, uses = {name}, []
     for node in nodes.nodes:
-        if node.operator in PASSING_INDICES_ON and node.inputs[0] in same:
+        uses += [(node, k) for k, operand in enumerate(node.inputs) if operand in same]
+        if node.operator in PASSING_VALUES_ON and node.inputs[0] in same:
             same.update(node.outputs)
-        elif node.operator in ("Gather", "GatherElements") and node.inputs[1] in same:
-            limits.append(nodes.values[node.inputs[0]].shape[node.attributes.get("axis", 0)])
-    return min(limits, default=None)
+    return uses
+
+
+def _index_limit(nodes: NodeGraph, uses: list[tuple[Node, int]]) -> int | None:
+    """The length of the shortest axis that some uses index, if any does."""
+    lookups = (x for x, k in uses if x.operator in ("Gather", "GatherElements") and k == 1)
+    lengths = (nodes.values[x.inputs[0]].shape[x.attributes.get("axis", 0)] for x in lookups)
+    return min(lengths, default=None)
+
+
+def _settle_later_inputs(
+    graph: Graph, model: Model, roles: Roles, tensors: Mapping[str, Tensor]
+) -> None:
+    """A later run of the plan may give an input that is never read, and none that decided it."""
+    for port in model.inputs:
+        if port.name in roles.deciding and port.name in tensors:
+            graph.freeze(tensors[port.name])
+        elif port.name not in roles.deciding and port.name not in tensors:
+            graph.prepared_inputs(_no_inputs, {port.label: None})
+
+
+def _no_inputs(unread: Any) -> dict[str, Any]:
+    return {}
 
 
 def _add_nodes(network: Network, nodes: NodeGraph, tensors: dict[str, Tensor]) -> None:

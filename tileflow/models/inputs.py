@@ -3,15 +3,16 @@
 import math
 import warnings
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tileflow import TileflowError, TileflowWarning
+from tileflow import Generated, TileflowError, TileflowWarning
 from tileflow.casting import as_array, cast
-from tileflow.models.constants import Constant, rounded
+from tileflow.models.constants import HALF_MAX, Constant, rounded
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,10 @@ class Port:
         return self.name.replace("/", ".")
 
 
-def given_array(name: str, values: Any) -> np.ndarray:
-    """Unlike other inputs, a model's may be empty."""
+def given_array(name: str, values: Any, dims: Sequence[int | str] | None = None) -> np.ndarray:
+    """Unlike other inputs, a model's may be empty. One labelled with `dims` is turned to them."""
+    if dims and sorted(getattr(values, "dims", ()), key=str) == sorted(dims, key=str):
+        values = values.transpose(*dims)
     is_empty = isinstance(values, np.ndarray) and not values.size
     return values if is_empty else np.asarray(as_array(name, values))
 
@@ -114,15 +117,28 @@ def _batch_symbol(ports: list[Port]) -> str | None:
 
 def as_held(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "f":
-        return np.asarray(cast(name, array, dtype))
+        held = np.asarray(cast(name, array, dtype))
+        # A tile would take an infinite half, as in a mask, for NaN.
+        return np.asarray(np.clip(held, -HALF_MAX, HALF_MAX)) if dtype == np.float16 else held
     try:
         if dtype.kind == "b" and not np.isin(array, (0, 1)).all():
             raise TileflowError("it has values other than 0 and 1")
         if array.dtype.kind == "f" and (array != np.round(array)).any():
             raise TileflowError("it has numbers that are not whole")
-        return rounded(array, dtype)
+        return rounded(name, dtype, array)
     except TileflowError as error:
         raise TileflowError(f"{name} cannot be held as {dtype}: {error}") from None
+
+
+def cycled(name: str, samples: Constant, shape: tuple[int, ...], count: int) -> Generated:
+    """So many batches of a shape, from samples that start again when they run out."""
+    if not samples.size:
+        raise TileflowError(f"{name} has no samples")
+    return Generated((count, *shape), samples.dtype, partial(_wrapped, samples))
+
+
+def _wrapped(samples: Constant, indices: np.ndarray) -> np.ndarray:
+    return samples.array().take(indices % samples.size)
 
 
 def check_indices(name: str, array: np.ndarray, limit: int) -> None:

@@ -1,49 +1,47 @@
-"""What imported and built-in networks share: their types, their weights and their linear layers."""
+"""What imported and built-in networks share: their types, inputs, weights and some layers."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tileflow import Graph, Tensor, TileflowError, kernels
-from tileflow.columns import ceil_div
-from tileflow.kernels.arguments import Dtype
-from tileflow.kernels.masks import SparseBlock, kept_blocks, limited
+from tileflow.models import inputs
 from tileflow.models.constants import Constant
-from tileflow.parameters import Count, Fraction
+from tileflow.models.optimisers import add_scaled
+from tileflow.models.options import Options
+from tileflow.models.orders import StorageOrder
+from tileflow.models.pruning import Pruned, pruned
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The parameters of every network."""
-
-    batch: Count | None = None
-    dtype: Dtype = "float16"
-    partials: Dtype | None = None
-    float32: str | None = None  # patterns of scopes or operators, joined by +
-    gelu: Literal["model", "tanh"] = "model"
-    density: Fraction = 1.0
-    block: SparseBlock = 16
-    memory_proportion: Fraction | None = None
+@dataclass(frozen=True)
+class TrainedWeight:
+    name: str
+    tensor: Tensor
+    restore: Callable[[np.ndarray], np.ndarray]  # gives its values the shape that the model has
+    is_statistic: bool  # a running mean or variance, which no gradient changes
 
 
 class Network:
     """Adds layers to a graph, each in the type that the options give it."""
 
     def __init__(self, graph: Graph, options: Options) -> None:
-        if options.dtype == "float32" and options.partials == "float16":
-            raise TileflowError("dtype=float32 needs float32 partials")
         self.graph, self.options = graph, options
         self.dtype = np.dtype(options.dtype)  # of the layer that is being added
         self.path = ""  # its scope
         graph.memory_proportion = options.memory_proportion
         patterns = [each.strip().lower() for each in (options.float32 or "").split("+")]
         self._is_matched = dict.fromkeys(filter(None, patterns), False)
-        self._weights: dict[tuple[Constant, np.dtype], Tensor] = {}
+        self.trained: list[TrainedWeight] = []
+        self._weights: dict[tuple[Constant, np.dtype | None], Tensor] = {}
+        self._pruned: dict[Any, Pruned] = {}
+        self._counted: tuple[str, int] | None = None  # the first given stream, and its samples
         self._casts: dict[tuple[Tensor, np.dtype], Tensor] = {}
 
     @contextmanager
@@ -51,7 +49,7 @@ class Network:
         """A scope within the present one. `operator` is ONNX's name for what is done in it."""
         outer_path, outer_dtype = self.path, self.dtype
         self.path = "/".join(filter(None, [outer_path, scope]))
-        if self._is_kept_wide(self.path, operator):
+        if self.is_kept_wide(self.path, operator):
             self.dtype = np.dtype(np.float32)
         try:
             with self.graph.scope(scope) if scope else nullcontext():
@@ -59,7 +57,7 @@ class Network:
         finally:
             self.path, self.dtype = outer_path, outer_dtype
 
-    def _is_kept_wide(self, path: str, operator: str) -> bool:
+    def is_kept_wide(self, path: str, operator: str) -> bool:
         """A pattern matches an operator, or some whole parts of a path."""
         matching = [
             pattern
@@ -77,7 +75,7 @@ class Network:
                 raise TileflowError(
                     f"float32={pattern} matches no scope or operator of the network"
                 )
-        self.graph.samples = batch or None
+        self.graph.samples = batch * self.options.steps if batch else None
 
     @property
     def partials(self) -> DTypeLike:
@@ -89,16 +87,67 @@ class Network:
             return dtype
         return np.dtype(np.int32) if dtype.kind in "iu" else self.dtype
 
+    def input(
+        self,
+        name: str,
+        given: np.ndarray | None,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        *,
+        limit: int | None = None,
+        is_batched: bool = True,
+    ) -> Tensor:
+        """An input, which is random if it is not given. Indices must be below their `limit`.
+
+        In training, the host streams its samples in order, and starts again when they run out.
+        """
+        graph, options, dtype = self.graph, self.options, np.dtype(dtype)
+        is_streamed = options.is_training and is_batched
+        graph.expect(math.prod(shape) * dtype.itemsize)
+        if given is None:
+            whole = (shape[0] * options.accumulate, *shape[1:]) if is_streamed else shape
+            values = inputs.random_input(name, whole, dtype, graph.seed, limit)
+        else:
+            if is_batched and not is_streamed:
+                given = inputs.with_batch(name, given, shape[0])
+            if limit is not None:
+                inputs.check_indices(name, given, limit)
+            if is_streamed:
+                self._check_count(name, len(given))
+            values = Constant.of(inputs.as_held(name, given, dtype))
+        if not is_streamed:
+            return graph.input(name, values, resident=options.is_training)
+        return graph.stream(
+            name, inputs.cycled(name, values, shape, options.steps * options.accumulate)
+        )
+
+    def _check_count(self, name: str, count: int) -> None:
+        """Streams of different lengths would pair the wrong samples once one of them ran out."""
+        self._counted = self._counted or (name, count)
+        first, expected = self._counted
+        if count != expected:
+            raise TileflowError(f"{first} has {expected:,} samples, but {name} has {count:,}")
+
     def weight(self, name: str, values: Constant) -> Tensor:
         """A constant, resident on the tiles. It is there once for each type that it is used in.
 
         It is stored with its axes as they are first wanted, and any transpose is a view of that.
+        A weight that is trained is there only once, and is cast for its other uses.
         """
         (original, axes), dtype = values.origin, self.held_type(values.dtype)
-        if (original, dtype) not in self._weights:
-            stored = self.graph.input(name, values.as_held(dtype), resident=True)
-            self._weights[original, dtype] = stored.transpose(*np.argsort(axes))
-        return self._weights[original, dtype].transpose(*axes)
+        training = original.training if self.options.is_training else None
+        key = original, None if training else dtype
+        if key not in self._weights:
+            stored = self.graph.input(name, values.as_held(name, dtype), resident=True)
+            self.graph.freeze(stored)  # it may be transposed, folded or pruned
+            self._weights[key] = stored.transpose(*np.argsort(axes))
+            if training:
+                restore = partial(_restored, np.argsort(axes), training.restore)
+                self.trained.append(
+                    TrainedWeight(training.name, stored, restore, training.is_statistic)
+                )
+        held = self.typed(self._weights[key]) if training else self._weights[key]
+        return held.transpose(*axes)
 
     def typed(self, x: Tensor) -> Tensor:
         """A tensor in the type that this layer works in."""
@@ -106,14 +155,32 @@ class Network:
         if x.dtype == key[1]:
             return x
         if key not in self._casts:
-            order = storage_order(x)
-            cast = kernels.cast(self.graph, x.transpose(*order), key[1])
-            self._casts[key] = cast.transpose(*np.argsort(order))
+            order = StorageOrder(x)
+            self._casts[key] = order.restored(kernels.cast(self.graph, order.stored(x), key[1]))
         return self._casts[key]
 
     def gelu(self, x: Tensor, approximate: str) -> Tensor:
         form: Any = "tanh" if self.options.gelu == "tanh" else approximate
         return kernels.gelu(self.graph, self.typed(x), approximate=form)
+
+    def batch_norm(
+        self,
+        x: Tensor,
+        gamma: Tensor,
+        beta: Tensor,
+        running: list[Tensor],
+        epsilon: float,
+        decay: float,
+    ) -> Tensor:
+        """In training, by the batch's statistics. The `running` mean and variance follow them."""
+        y, mean, variance = kernels.batch_statistics_norm(
+            self.graph, x, gamma, beta, epsilon=epsilon
+        )
+        count = x.size // x.shape[-1]
+        unbiased = count / max(count - 1, 1)
+        add_scaled(self.graph, running[0], mean, a=decay, b=1 - decay)
+        add_scaled(self.graph, running[1], variance, a=decay, b=(1 - decay) * unbiased)
+        return y
 
     def linear(self, x: Tensor, name: str, weights: Constant) -> Tensor:
         """`x @ weights`, for weights [in, out]. They are pruned if the options say so."""
@@ -122,33 +189,17 @@ class Network:
             return kernels.product(
                 self.graph, x, self.weight(name, weights), partials=self.partials
             )
-        block, (ins, outs) = self.options.block, weights.shape
-        mask = self._mask(weights)
-        shape = int(np.count_nonzero(mask)), block, block
-        blocks = Constant.computed(
-            lambda w: kept_blocks(w.T, mask, block), [weights], shape, weights.dtype
-        )
-        w, rows = self.weight(name, blocks), x.reshape(-1, ins)
-        out = kernels.sparse_matmul(self.graph, w, rows, mask, width=outs, partials=self.partials)
+        options, (ins, outs) = self.options, weights.shape
+        if weights.origin not in self._pruned:
+            self._pruned[weights.origin] = pruned(
+                weights, options.block, options.density, self.graph.seed
+            )
+        layer = self._pruned[weights.origin]
+        w, rows = self.weight(name, layer.blocks), x.reshape(-1, ins)
+        how: dict[str, Any] = {"partials": self.partials, "gradw_method": options.gradw_method}
+        out = kernels.sparse_matmul(self.graph, w, rows, layer.mask, width=outs, **how)
         return out.reshape(*x.shape[:-1], outs)
 
-    def _mask(self, weights: Constant) -> np.ndarray:
-        """The strongest blocks [out, in]. Without values, layers of a size share a random mask."""
-        block, density = self.options.block, self.options.density
-        shape = limited(tuple(ceil_div(size, block) for size in weights.shape[::-1]))
-        blocks = shape[0] * shape[1]
-        kept = max(round(density * blocks), 1)
-        if weights.is_absent or weights.is_random:
-            return np.random.default_rng(self.graph.seed).permutation(blocks).reshape(shape) < kept
-        return kernels.block_mask(weights.array().T.astype(np.float32), block, kept / blocks)
 
-
-def storage_order(x: Tensor) -> list[int]:
-    """A view's axes, from the outermost of its variable to the innermost.
-
-    Work on the view in this order keeps a channels-last tensor so. Axes of size 1 stay in place.
-    """
-    order = np.arange(x.ndim)
-    is_long = np.greater(x.shape, 1)
-    order[is_long] = order[is_long][np.argsort(-np.abs(x.strides)[is_long], kind="stable")]
-    return [int(axis) for axis in order]
+def _restored(axes: Any, restore: Callable[..., np.ndarray], stored: np.ndarray) -> np.ndarray:
+    return restore(stored.transpose(axes))

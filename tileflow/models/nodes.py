@@ -73,7 +73,12 @@ def label_of(node: onnx.NodeProto) -> str:
 
 
 def scope_of(node: onnx.NodeProto) -> str:
-    """The path of the module that a node came from, or else the node's own name.
+    """The path of the module that a node came from, or else the node's own name, to be printed."""
+    return "".join(letter if letter.isprintable() else "?" for letter in _path_of(node))
+
+
+def _path_of(node: onnx.NodeProto) -> str:
+    """Each exporter has its own way to give it.
 
     PyTorch's older exporter puts the path in the name. Its newer one lists the modules' dotted
     names, from the outermost, and then the name of the call.

@@ -15,6 +15,7 @@ from tileflow.models.nodes import label_of
 from tileflow.models.operators import OPERATORS
 
 OF_SHAPES = "Shape", "Size"  # whose results depend on no value
+TYING = "Identity", "Transpose"  # by which exporters use one weight in several places
 MOST_NAMED = 3  # nodes of each unsupported operator
 
 
@@ -23,14 +24,19 @@ class Roles:
     nodes: list[onnx.NodeProto]  # those that an output depends on, in order
     constants: set[str]  # the values that depend on no input's values
     deciding: set[str]  # the other values that the host must know, since they decide a shape
-    on_tiles: set[str]
+    on_tiles: set[str]  # those that the tiles need, which a deciding one may be too
 
     @staticmethod
-    def of(graph: onnx.GraphProto, inputs: Collection[str]) -> "Roles":
+    def of(
+        graph: onnx.GraphProto, inputs: Collection[str], trained: Collection[str] = ()
+    ) -> "Roles":
+        """Nothing is worked out beforehand from the `trained` weights, but views of them."""
         nodes = _needed(graph)
-        varying = set(inputs)
+        varying, weights = set(inputs), set(trained)
         for node in nodes:
-            if _varies(node, varying):
+            if node.op_type in TYING and node.input[0] in weights:
+                weights.update(node.output)
+            elif _varies(node, varying) or _varies(node, weights):
                 varying.update(filter(None, node.output))
 
         deciding, on_tiles = set[str](), {each.name for each in graph.output} & varying
@@ -49,7 +55,11 @@ class Roles:
         return Roles(nodes, every - varying, deciding, on_tiles)
 
     def is_on_host(self, node: onnx.NodeProto) -> bool:
-        """Whether the host works out a node that is not constant, from the given inputs."""
+        """Whether the host works out a node that is not constant, from the given inputs.
+
+        It does so if the node's result decides a shape, or if its operands do nothing else, as
+        those of Range and ConstantOfShape.
+        """
         static = OPERATORS[node.op_type].static if node.op_type in OPERATORS else ()
         has_only_static_operands = all(k in static for k in range(len(node.input)))
         return has_only_static_operands or not self.deciding.isdisjoint(node.output)

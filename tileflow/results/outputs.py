@@ -14,7 +14,7 @@ from tileflow.errors import TileflowError
 def errors(array: xr.DataArray, coords: Mapping[Any, xr.DataArray], reference: Any) -> xr.Dataset:
     """A ULP is the spacing of the tile's type at the reference. Sparse outputs take dense ones."""
     for dims in array.dims, (array.attrs.get("row_dim"), array.attrs.get("col_dim")):
-        if {*getattr(reference, "dims", ())} == {*dims}:
+        if hasattr(reference, "dims") and {*reference.dims} == {*dims}:
             labels = {
                 dim: coords[dim].values for dim in dims if dim in coords and dim in reference.coords
             }

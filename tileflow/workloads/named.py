@@ -111,7 +111,7 @@ class Workload:
         return self.defaults[name] if value is None else convert(name, value, self.kinds[name])
 
     def arrays(self, inputs: Inputs) -> dict[str, Any]:
-        return read_inputs(inputs, self._inputs)
+        return read_inputs(inputs, self._inputs, optional=["labels"])  # only training has those
 
     def _fill(self, graph: Graph, arrays: Mapping[str, Any], own: Mapping[str, Any]) -> Any:
         return self.function(graph, **arrays, **own)
@@ -119,9 +119,10 @@ class Workload:
     def build(self, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> Graph:
         """The graph. If it is a network's and does not fit, it can say which batch would."""
         graph = self._build(arrays, given)
-        if graph.samples:
+        if graph.samples and graph.parameters.get("batch"):
             with_batch = partial(self._with_batch, arrays, given)
-            graph.remedy = partial(largest_batch, with_batch, graph.samples)
+            batch, step = graph.parameters["batch"], graph.parameters.get("accumulate", 1)
+            graph.remedy = partial(largest_batch, with_batch, batch, step)
         return graph
 
     def _with_batch(self, arrays: Mapping[str, Any], given: Mapping[str, Any], batch: int) -> Graph:

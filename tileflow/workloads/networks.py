@@ -2,13 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import fields
-from functools import wraps
+from dataclasses import fields, replace
+from functools import partial, wraps
 from typing import Any
 
 from tileflow import Graph
 from tileflow.models import built_in
-from tileflow.models.networks import Network, Options
+from tileflow.models.inputs import given_array
+from tileflow.models.networks import Network
+from tileflow.models.options import Options
+from tileflow.models.training import train
 
 OPTIONS = [each.name for each in fields(Options)]
 
@@ -19,18 +22,34 @@ def as_workload(body: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, 
     That function returns the parameters that it worked out, of which `batch` is one.
     """
 
+    _, *own = inspect.signature(body).parameters.values()
+    own_inputs = [x for x in own if x.kind is x.POSITIONAL_OR_KEYWORD]
+
     @wraps(body)
-    def workload(graph: Graph, **arguments: Any) -> dict[str, Any]:
+    def workload(graph: Graph, labels: Any = None, **arguments: Any) -> dict[str, Any]:
         options = Options(**{name: arguments.pop(name) for name in OPTIONS if name in arguments})
-        network = Network(graph, options)
-        derived = body(network, **arguments)
+        if options.is_training:
+            given = arguments.get("arrays") or {x.name: arguments.get(x.name) for x in own_inputs}
+            batch = options.batch or _samples({"labels": labels, **given}) or options.accumulate
+            network = Network(graph, replace(options, batch=batch))
+            derived = train(network, partial(body, network, **arguments), labels) | {"batch": batch}
+        else:
+            network = Network(graph, options)
+            derived = body(network, **arguments)
         network.finish(derived["batch"])
         return derived
 
-    own = [x for x in inspect.signature(body).parameters.values() if x.kind is not x.VAR_KEYWORD]
+    first, labels, _ = inspect.signature(workload, follow_wrapped=False).parameters.values()
     common = inspect.signature(Options).parameters.values()
-    workload.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
+    parameters = [first, *own_inputs, labels, *own[len(own_inputs) :], *common]
+    workload.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return workload
+
+
+def _samples(inputs: dict[str, Any]) -> int | None:
+    """The length of the first input that is given and has an axis."""
+    arrays = (given_array(name, x) for name, x in inputs.items() if x is not None)
+    return next((len(array) for array in arrays if array.ndim), None)
 
 
 transformer = as_workload(built_in.transformer)

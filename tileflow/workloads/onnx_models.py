@@ -42,7 +42,7 @@ class ModelWorkload(Workload):
         self._path = Path(name).absolute()
         model = files.load(Path(name))
         self._declare(name, _fill, hidden=("model", "arrays", "dims"))
-        self._inputs = [port.label for port in model.inputs]
+        self._inputs = list(dict.fromkeys([*(port.label for port in model.inputs), "labels"]))
         self._dims = [_parameter(symbol) for symbol in model.symbols]
         for parameter in self._dims:
             self._add_parameter(parameter, Count | None, None)
@@ -63,7 +63,14 @@ class ModelWorkload(Workload):
     def _fill(self, graph: Graph, arrays: Mapping[str, Any], own: Mapping[str, Any]) -> Any:
         dims = {name: own[name] for name in self._dims}
         options = {name: value for name, value in own.items() if name not in dims}
-        return _fill(graph, model=files.load(self._path), arrays=arrays, dims=dims, **options)
+        return _fill(
+            graph,
+            model=files.load(self._path),
+            arrays=arrays,
+            dims=dims,
+            labels=arrays.get("labels"),
+            **options,
+        )
 
 
 def _renamed(path: str, name: str) -> ModelWorkload:

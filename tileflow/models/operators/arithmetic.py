@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tileflow import Tensor, TileflowError, kernels
-from tileflow.models.networks import storage_order
 from tileflow.models.operators.calls import NodeCall, operator
+from tileflow.models.orders import StorageOrder
 
 # Each operator's kernel, and the attributes that it passes on with their defaults.
 KERNELS: dict[str, tuple[str, dict[str, float]]] = {
@@ -51,9 +51,9 @@ OF_ANY_NUMBER = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
 def elementwise(function: Callable[..., Tensor], shape: tuple[int, ...], *operands: Any) -> Tensor:
     """`function(*operands)`, worked in the order in which its largest operand is stored."""
     aligned = [x[(None,) * (len(shape) - x.ndim)] if isinstance(x, Tensor) else x for x in operands]
-    order = storage_order(max((x for x in aligned if isinstance(x, Tensor)), key=lambda x: x.size))
-    result = function(*(x.transpose(*order) if isinstance(x, Tensor) else x for x in aligned))
-    return result.transpose(*np.argsort(order))
+    order = StorageOrder(max((x for x in aligned if isinstance(x, Tensor)), key=lambda x: x.size))
+    result = function(*(order.stored(x) if isinstance(x, Tensor) else x for x in aligned))
+    return order.restored(result)
 
 
 def _operands(call: NodeCall) -> list[Any]:
@@ -67,6 +67,9 @@ def _kernel(call: NodeCall, name: str, **options: Any) -> Callable[..., Tensor]:
 @operator(*KERNELS)
 def _plain(call: NodeCall) -> Tensor:
     name, defaults = KERNELS[call.node.operator]
+    dtype = call.nodes.values[call.node.outputs[0]].dtype
+    if dtype.kind in "iu" and dtype.name not in ("int32", "int64"):  # int32 would not wrap alike
+        raise TileflowError(f"arithmetic on {dtype} is not supported; cast it first")
     options = {key: call.attribute(key, default) for key, default in defaults.items()}
     return elementwise(_kernel(call, name, **options), call.shape, *_operands(call))
 

@@ -81,7 +81,7 @@ class NodeCall:
         dtype = self.network.held_type(self.value(position).dtype)
         if number is None or dtype.kind == "b":
             return self.tensor(position)
-        held = rounded(np.asarray(number), dtype)
+        held = rounded(self.node.inputs[position], dtype, np.asarray(number))
         return held.item() if np.isfinite(held) else self.tensor(position)
 
 

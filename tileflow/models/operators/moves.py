@@ -1,12 +1,16 @@
 """The operators that only pick and arrange elements. Many are views, which cost nothing."""
 
+import zlib
+from functools import partial
+
 import numpy as np
 
 from tileflow import Tensor, TileflowError, kernels
 from tileflow.columns import starts
 from tileflow.models.constants import Constant
-from tileflow.models.networks import storage_order
+from tileflow.models.operators.arithmetic import elementwise
 from tileflow.models.operators.calls import NodeCall, operator
+from tileflow.models.orders import StorageOrder
 
 
 @operator("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze", static=[1])
@@ -16,8 +20,13 @@ def _reshape(call: NodeCall) -> Tensor:
 
 @operator("Dropout", static=[1, 2])
 def _dropout(call: NodeCall) -> list[Tensor]:
-    if call.static(2, False) and call.static(1, 0.5):
-        raise TileflowError("training_mode is not supported; export the model for inference")
+    if call.static(2, False) and (ratio := call.static(1, 0.5)):
+        if not call.network.options.is_training:
+            raise TileflowError("training_mode needs mode=train; or export the model for inference")
+        # A loop adds its turn to the modifier, so those of different nodes must be far apart.
+        modifier = zlib.crc32(call.node.outputs[0].encode()) // 2
+        dropout = partial(kernels.dropout, call.graph, keep=1 - ratio, modifier=modifier)
+        return [elementwise(dropout, call.shape, call.tensor(0))]
     if len(call.node.outputs) == 1 or not call.nodes.readers()[call.node.outputs[1]]:
         return [call.untyped(0)]
     all_kept = Constant.of(np.broadcast_to(True, call.shape))
@@ -61,10 +70,9 @@ def _split(call: NodeCall) -> list[Tensor]:
 @operator("Concat")
 def _concatenate(call: NodeCall) -> Tensor:
     parts = [call.tensor(position) for position in range(len(call.node.inputs))]
-    order = storage_order(max(parts, key=lambda part: part.size))
-    stored = [part.transpose(*order) for part in parts]
-    joined = kernels.concatenate(call.graph, stored, order.index(call.axis(0)))
-    return joined.transpose(*np.argsort(order))
+    order = StorageOrder(max(parts, key=lambda part: part.size))
+    stored, axis = [order.stored(part) for part in parts], order.axes.index(call.axis(0))
+    return order.restored(kernels.concatenate(call.graph, stored, axis))
 
 
 @operator("Pad", static=[1, 3])
@@ -78,11 +86,10 @@ def _pad(call: NodeCall) -> Tensor:
     x = x[tuple(slice(a, size - b) for (a, b), size in zip(cut.tolist(), x.shape, strict=True))]
     if not (widths > 0).any():
         return x
-    order, value = storage_order(x), call.number_or_tensor(2) if call.has(2) else 0
-    stored_widths = np.maximum(widths, 0)[order].tolist()
+    order, value = StorageOrder(x), call.number_or_tensor(2) if call.has(2) else 0
+    stored_widths = np.maximum(widths, 0)[order.axes].tolist()
     mode = call.attribute("mode", "constant")
-    padded = kernels.pad(call.graph, x.transpose(*order), stored_widths, mode, value)
-    return padded.transpose(*np.argsort(order))
+    return order.restored(kernels.pad(call.graph, order.stored(x), stored_widths, mode, value))
 
 
 @operator("Gather")

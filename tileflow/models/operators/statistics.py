@@ -6,8 +6,8 @@ import numpy as np
 
 from tileflow import Tensor, TileflowError, kernels
 from tileflow.models.constants import Constant
-from tileflow.models.networks import storage_order
 from tileflow.models.operators.calls import NodeCall, channels_last, channels_second, operator
+from tileflow.models.orders import StorageOrder
 
 FUNCTIONS: dict[str, Any] = {
     "ReduceMax": "max",
@@ -28,10 +28,10 @@ def _reduce(call: NodeCall) -> Tensor:
         nothing = np.full(call.shape, _of_nothing(function, x.dtype), x.dtype)
         return call.network.weight(call.node.outputs[0], Constant.of(nothing))
     if axes:
-        order = storage_order(x)
-        stored_axes = tuple({order.index(axis % x.ndim) for axis in axes})
-        total = _reduced(call, x.transpose(*order), function, stored_axes)
-        result = total.transpose(*np.argsort(order)).reshape(call.shape)
+        order = StorageOrder(x)
+        stored_axes = tuple({order.axes.index(axis % x.ndim) for axis in axes})
+        total = _reduced(call, order.stored(x), function, stored_axes)
+        result = order.restored(total).reshape(call.shape)
     else:
         result = kernels.square(graph, x) if function == "sum_of_squares" else x
     return kernels.sqrt(graph, result) if call.node.operator == "ReduceL2" else result
@@ -91,15 +91,29 @@ def _rms_norm(call: NodeCall) -> Tensor:
 def _group_norm(call: NodeCall) -> Tensor:
     x, gamma, beta = channels_last(call.tensor(0)), call.tensor(1), call.tensor(2)
     groups = call.attribute("num_groups", x.shape[-1])
+    if (
+        gamma.shape == (groups,) != x.shape[-1:]
+    ):  # before opset 21, they have an entry for each group
+        shape = groups, x.shape[-1] // groups
+        gamma, beta = (
+            kernels.broadcast_to(call.graph, each[:, None], shape).reshape(-1)
+            for each in (gamma, beta)
+        )
     y = kernels.group_norm(call.graph, x, gamma, beta, groups=groups, epsilon=_epsilon(call))
     return channels_second(y)
 
 
 @operator("BatchNormalization")
 def _batch_norm(call: NodeCall) -> Tensor:
-    if call.attribute("training_mode"):
-        raise TileflowError("training_mode is not supported; export the model for inference")
+    is_training = call.network.options.is_training
+    if call.attribute("training_mode") and not is_training:
+        raise TileflowError("training_mode needs mode=train; or export the model for inference")
     x, statistics = call.tensor(0), [call.tensor(position) for position in range(1, 5)]
     images = channels_last(x if x.ndim > 1 else x[:, None])
-    y = kernels.batch_norm(call.graph, images, *statistics, epsilon=_epsilon(call))
+    if is_training:
+        gamma, beta, *running = statistics
+        decay = call.attribute("momentum", 0.9)
+        y = call.network.batch_norm(images, gamma, beta, running, _epsilon(call), decay)
+    else:
+        y = kernels.batch_norm(call.graph, images, *statistics, epsilon=_epsilon(call))
     return channels_second(y).reshape(x.shape)
