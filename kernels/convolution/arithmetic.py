@@ -3,7 +3,7 @@
 `shapes.py` describes their fields, and `reference.py` says more plainly what the first computes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,9 +13,13 @@ from tileflow import Codelet, Vertices
 from tileflow.kernels.amp.unit import LANES, Memory, Mode, compiled, load, multiply_row
 from tileflow.kernels.convolution.costs import LEADS, codelet_and_shapes, cost
 from tileflow.kernels.convolution.reference import compute_numpy
-from tileflow.kernels.convolution.shapes import ACROSS, DOWN, MIDDLE
+from tileflow.kernels.convolution.shapes import ACROSS, DOWN, MIDDLE, AxisRecord, SizesRecord
 from tileflow.kernels.products.dense.arithmetic import CONTINUING, STARTING
 from tileflow.numerics import WORKERS, inline, simd
+
+Axes = Sequence[AxisRecord]  # down, middle and across
+Tap = tuple[int, int, int]  # a position in the kernel, along the same axes
+Vector = Any  # a row of SIMD lanes, which exists only in compiled code
 
 
 class _Grains(NamedTuple):
@@ -33,6 +37,34 @@ class _Reach(NamedTuple):
     first: int
     outputs: int
     input: int  # that the first of them meets
+
+
+class _Launch(NamedTuple):
+    """What passes through the unit while it holds one set of weights."""
+
+    grains: _Grains
+    tap: Tap
+    rows: _Reach
+    layers: _Reach
+    columns: _Reach
+
+
+class _Pixel(NamedTuple):
+    """A position in a vertex's inputs, in its outputs, or in the outputs that a launch makes."""
+
+    image: int
+    row: int
+    layer: int
+    column: int
+
+
+class _Run(NamedTuple):
+    """Outputs of one worker that lie side by side across."""
+
+    outputs: int
+    x: int  # where the inputs of the first of them begin in memory
+    x_row: int  # the row of those inputs, which may be one of the padding
+    out: int  # where its sums begin in memory
 
 
 def compute(vertices: Vertices) -> None:
@@ -73,7 +105,7 @@ def _convolve(
 
 @inline
 def _slide(
-    sizes: Any, axes: Any, grains: _Grains, mode: Mode, memory: Memory, workers: Any
+    sizes: SizesRecord, axes: Axes, grains: _Grains, mode: Mode, memory: Memory, workers: np.ndarray
 ) -> None:
     """Make a launch at each position of the unit in the kernel."""
     for down in range(0, axes[DOWN].taps, sizes.height):
@@ -81,12 +113,19 @@ def _slide(
             for across in range(axes[ACROSS].taps):
                 tap = down, middle, across
                 _load_weights(sizes, axes, grains, tap, mode, memory)
-                _launch(sizes, axes, grains, tap, mode, memory, workers)
+                launch = _Launch(
+                    grains,
+                    tap,
+                    _reach(axes[DOWN], down, sizes.height == 1),
+                    _reach(axes[MIDDLE], middle, True),
+                    _reach(axes[ACROSS], across, True),
+                )
+                _launch(sizes, axes, launch, mode, memory, workers)
 
 
 @inline
 def _load_weights(
-    sizes: Any, axes: Any, grains: _Grains, tap: Any, mode: Mode, memory: Memory
+    sizes: SizesRecord, axes: Axes, grains: _Grains, tap: Tap, mode: Mode, memory: Memory
 ) -> None:
     """Fill the unit with a row of weights for each of its inputs. The rest is zeros."""
     width, pitch = mode.ins // sizes.height, sizes.groups * sizes.outs
@@ -106,7 +145,7 @@ def _load_weights(
 
 
 @inline
-def _only_block(row: Any, first: int, count: int, scratch: np.ndarray) -> Any:
+def _only_block(row: Vector, first: int, count: int, scratch: np.ndarray) -> Vector:
     """The row with zeros in all but so many lanes from the first."""
     simd.store(scratch, 0, row)
     for lane in range(LANES):
@@ -116,7 +155,7 @@ def _only_block(row: Any, first: int, count: int, scratch: np.ndarray) -> Any:
 
 
 @inline
-def _reach(axis: Any, tap: int, skips_padding: bool) -> _Reach:
+def _reach(axis: AxisRecord, tap: int, skips_padding: bool) -> _Reach:
     shift = axis.pad - tap * axis.dilation
     first, stop = 0, axis.outputs
     if skips_padding:
@@ -127,57 +166,98 @@ def _reach(axis: Any, tap: int, skips_padding: bool) -> _Reach:
 
 @inline
 def _launch(
-    sizes: Any, axes: Any, grains: _Grains, tap: Any, mode: Mode, memory: Memory, workers: Any
+    sizes: SizesRecord, axes: Axes, launch: _Launch, mode: Mode, memory: Memory, workers: np.ndarray
 ) -> None:
-    """Each worker takes its runs from the last to the first."""
-    down, middle, across = axes[DOWN], axes[MIDDLE], axes[ACROSS]
-    rows = _reach(down, tap[DOWN], sizes.height == 1)
-    layers, columns = _reach(middle, tap[MIDDLE], True), _reach(across, tap[ACROSS], True)
-    outputs = sizes.batch * rows.outputs * layers.outputs * columns.outputs
-    x_pitch, out_pitch = sizes.groups * sizes.ins, sizes.groups * sizes.outs
+    """Each worker has an even share of the outputs, and takes its runs from last to first."""
+    width = launch.columns.outputs
+    outputs = sizes.batch * launch.rows.outputs * launch.layers.outputs * width
     for nth in range(WORKERS):
-        worker = workers[nth]
         first, stop = nth * outputs // WORKERS, (nth + 1) * outputs // WORKERS
         while stop > first:
-            line = (stop - 1) // columns.outputs
-            start = max(first, line * columns.outputs)
-            column = start - line * columns.outputs
-            rest, layer = divmod(line, layers.outputs)
-            image, row = divmod(rest, rows.outputs)
-
-            x_row = rows.input + row * down.stride
-            x_line = (image * down.inputs + x_row) * middle.inputs
-            x_line += layers.input + layer * middle.stride
-            x_pixel = x_line * across.inputs + columns.input + column * across.stride
-            out_line = (image * down.outputs + rows.first + row) * middle.outputs
-            out_pixel = (out_line + layers.first + layer) * across.outputs + columns.first + column
-            x_at = sizes.x + x_pixel * x_pitch + grains.x
-            out_at = sizes.out + out_pixel * out_pitch + grains.out
-
-            simd.discard(worker, LEADS * (memory.out.itemsize == 2))
-            for _ in range(stop - start):
-                if sizes.height == 1:
-                    inputs = load(memory.x, x_at, grains.ins, memory.scratch)
-                else:
-                    inputs = _stacked(sizes, axes, grains, tap[DOWN], x_row, x_at, mode, memory)
-                multiply_row(inputs, out_at, grains.outs, False, mode, memory, worker)
-                x_at += across.stride * x_pitch
-                out_at += out_pitch
+            line = (stop - 1) // width
+            start = max(first, line * width)
+            pixel = _pixel_in_line(launch, line, start - line * width)
+            run = _run_from(sizes, axes, launch, pixel, stop - start)
+            _multiply_run(sizes, axes, launch, run, mode, memory, workers[nth])
             stop = start
 
 
 @inline
+def _pixel_in_line(launch: _Launch, line: int, column: int) -> _Pixel:
+    """The lines of a launch run across, and are counted through its images, rows and layers."""
+    rest, layer = divmod(line, launch.layers.outputs)
+    image, row = divmod(rest, launch.rows.outputs)
+    return _Pixel(image, row, layer, column)
+
+
+@inline
+def _run_from(sizes: SizesRecord, axes: Axes, launch: _Launch, pixel: _Pixel, outputs: int) -> _Run:
+    """The run that begins at a pixel of the launch."""
+    down, middle, across = axes[DOWN], axes[MIDDLE], axes[ACROSS]
+    met = _Pixel(
+        pixel.image,
+        launch.rows.input + pixel.row * down.stride,
+        launch.layers.input + pixel.layer * middle.stride,
+        launch.columns.input + pixel.column * across.stride,
+    )
+    made = _Pixel(
+        pixel.image,
+        launch.rows.first + pixel.row,
+        launch.layers.first + pixel.layer,
+        launch.columns.first + pixel.column,
+    )
+    inputs_before = _pixels_before(met, down.inputs, middle.inputs, across.inputs)
+    outputs_before = _pixels_before(made, down.outputs, middle.outputs, across.outputs)
+    return _Run(
+        outputs=outputs,
+        x=sizes.x + inputs_before * sizes.groups * sizes.ins + launch.grains.x,
+        x_row=met.row,
+        out=sizes.out + outputs_before * sizes.groups * sizes.outs + launch.grains.out,
+    )
+
+
+@inline
+def _pixels_before(pixel: _Pixel, rows: int, layers: int, columns: int) -> int:
+    """A pixel's place in row-major order, among images of this size."""
+    return ((pixel.image * rows + pixel.row) * layers + pixel.layer) * columns + pixel.column
+
+
+@inline
+def _multiply_run(
+    sizes: SizesRecord,
+    axes: Axes,
+    launch: _Launch,
+    run: _Run,
+    mode: Mode,
+    memory: Memory,
+    worker: np.ndarray,
+) -> None:
+    """Pass the inputs of a run through the unit, and add the products to its sums."""
+    x_at, out_at = run.x, run.out
+    x_step, out_step = axes[ACROSS].stride * sizes.groups * sizes.ins, sizes.groups * sizes.outs
+    simd.discard(worker, LEADS * (memory.out.itemsize == 2))
+    for _ in range(run.outputs):
+        if sizes.height == 1:
+            inputs = load(memory.x, x_at, launch.grains.ins, memory.scratch)
+        else:
+            inputs = _stacked(sizes, axes, launch, run.x_row, x_at, mode, memory)
+        multiply_row(inputs, out_at, launch.grains.outs, False, mode, memory, worker)
+        x_at += x_step
+        out_at += out_step
+
+
+@inline
 def _stacked(
-    sizes: Any, axes: Any, grains: _Grains, tap: int, row: int, at: int, mode: Mode, memory: Memory
-) -> Any:
+    sizes: SizesRecord, axes: Axes, launch: _Launch, row: int, at: int, mode: Mode, memory: Memory
+) -> Vector:
     """The inputs of several taps down, of which the first lie in `row` and begin `at` a place."""
     down, width = axes[DOWN], mode.ins // sizes.height
     row_pitch = axes[MIDDLE].inputs * axes[ACROSS].inputs * sizes.groups * sizes.ins
     simd.store(memory.scratch, 0, simd.full(np.float32(0), LANES))
-    for nth in range(min(sizes.height, down.taps - tap)):
+    for nth in range(min(sizes.height, down.taps - launch.tap[DOWN])):
         if 0 <= row + nth * down.dilation < down.inputs:
             first = at + nth * down.dilation * row_pitch
-            for i in range(grains.ins):
+            for i in range(launch.grains.ins):
                 simd.store(memory.scratch, nth * width + i, simd.operand(memory.x, first + i, 1))
     return simd.load(memory.scratch, 0, LANES)
 

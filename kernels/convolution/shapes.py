@@ -8,7 +8,7 @@ Any further axes in front of `out` have one index.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -39,6 +39,31 @@ class Packing:
 
         heights = [n for n in HEIGHTS if combined == 1 or combined * ins * n <= unit_ins]
         return Packing(min(heights, key=launches), combined)
+
+
+class AxisRecord(Protocol):
+    """One record of `VertexShapes.axes`, as compiled code reads it."""
+
+    inputs: int
+    taps: int
+    outputs: int
+    stride: int
+    dilation: int
+    pad: int  # before the first input
+
+
+class SizesRecord(Protocol):
+    """The fields of one record of `VertexShapes.sizes` that compiled code reads."""
+
+    x: int  # where the vertex's inputs begin in the field's data, and likewise the next two
+    w: int
+    out: int
+    batch: int
+    groups: int
+    ins: int  # the channels of one group
+    outs: int
+    height: int  # as in `Packing`
+    combined: int
 
 
 def _table(**columns: Any) -> Records:
