@@ -23,6 +23,7 @@ from tileflow.kernels.convolution.work import (
     SUMMED,
     TAPS,
     ConvolutionWork,
+    holder_count,
 )
 from tileflow.kernels.products.costs import codelet_for
 from tileflow.kernels.products.dense.costs import state_bytes
@@ -140,8 +141,8 @@ def convolution_candidates(work: ConvolutionWork) -> Candidates:
     sliced = _axis_to_slice(load)
     slicing = _slicing(load, sliced, regions=3 * all_parts.prod(axis=0))
 
-    x_holders = _holders(load.x_bytes, all_parts[OUTS] * parts[TAPS], LEAST_INPUT_BYTES)
-    w_holders = _holders(load.sent_w_bytes, all_parts[PIXELS].prod(axis=0), LEAST_WEIGHT_BYTES)
+    x_holders = holder_count(load.x_bytes, all_parts[OUTS] * parts[TAPS], LEAST_INPUT_BYTES)
+    w_holders = holder_count(load.sent_w_bytes, all_parts[PIXELS].prod(axis=0), LEAST_WEIGHT_BYTES)
     neighbours_share_x = parts[OUTS] % 2 == 0
     received = load.received_bytes - slicing.received_per_slice
     main = Estimate(
@@ -221,8 +222,3 @@ def _axis_to_slice(load: _Load) -> np.ndarray:
     """
     outermost = np.argmax(load.grains[PIXELS] > 1, axis=0)
     return np.where(load.grains[INS] >= load.along(outermost), INS, outermost)
-
-
-def _holders(nbytes: Any, users: Any, least_bytes: int) -> Any:
-    """The tiles that hold a part of an operand, if it is dealt among its users."""
-    return np.clip(nbytes // least_bytes, 1, users)

@@ -6,12 +6,13 @@ channels are cut among tiles, those tiles sum their partial results afterwards.
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tileflow import Choice, Tensor
-from tileflow.columns import ceil_div, distinct, expand
+from tileflow.columns import ceil_div, distinct
 from tileflow.kernels.convolution.arithmetic import NX1, POINTWISE
 from tileflow.kernels.convolution.work import (
     FIELD,
@@ -24,12 +25,18 @@ from tileflow.kernels.convolution.work import (
     RESULT,
     TAPS,
     ConvolutionWork,
+    holder_count,
 )
+from tileflow.kernels.elementwise.kernels import cast
 from tileflow.kernels.grids import Grid, remedy
-from tileflow.kernels.reduction.partials import sum_partials
-from tileflow.kernels.reduction.stages import Assignment, stage_depths, sum_in_stages
-
-Box = tuple[np.ndarray, np.ndarray]  # the starts and the shapes [box, axis] of some boxes
+from tileflow.kernels.pieces import (
+    Extents,
+    PieceRule,
+    Users,
+    piece_of_first_axes,
+    place_among_users,
+)
+from tileflow.kernels.reduction.spreading import Makers, sum_among_makers
 
 
 @dataclass(frozen=True)
@@ -44,14 +51,14 @@ class _Parts:
     @staticmethod
     def of(work: ConvolutionWork, grid: Grid) -> "_Parts":
         tile, place, start, stop = grid.cells(work.graph.target.tiles)
-        partial = place[:, TAPS] * grid.parts[INS] + place[:, INS]
-        return _Parts(tile, partial, start * work.grain, np.minimum(stop * work.grain, work.shape))
+        nth_sum = place[:, TAPS] * grid.parts[INS] + place[:, INS]
+        return _Parts(tile, nth_sum, start * work.grain, np.minimum(stop * work.grain, work.shape))
 
     def only(self, rows: np.ndarray) -> "_Parts":
         return _Parts(**{each.name: getattr(self, each.name)[rows] for each in fields(self)})
 
-    def box(self, axes: list[int]) -> Box:
-        return self.start[:, axes], self.stop[:, axes] - self.start[:, axes]
+    def box(self, axes: list[int]) -> Extents:
+        return Extents(self.start[:, axes], self.stop[:, axes] - self.start[:, axes])
 
 
 def spread(work: ConvolutionWork, choice: Choice) -> Tensor:
@@ -60,18 +67,18 @@ def spread(work: ConvolutionWork, choice: Choice) -> Tensor:
     grid = Grid(work.grains, work.chips, np.array(choice["parts"]))
     parts = _Parts.of(work, grid)
     if graph.may_place(layer.x):
-        _place(work, layer.x, parts.tile, _own_inputs(work, parts), LEAST_INPUT_BYTES)
+        users = _users(parts, _own_inputs(work, parts))
+        place_among_users(graph, layer.x, users, _rule(layer.x, LEAST_INPUT_BYTES))
     if graph.may_place(layer.w):
-        _place(work, layer.w, parts.tile, _weights(work, parts), LEAST_WEIGHT_BYTES)
+        users = _users(parts, _weights(work, parts))
+        place_among_users(graph, layer.w, users, _rule(layer.w, LEAST_WEIGHT_BYTES))
 
     count = int(grid.parts[TAPS] * grid.parts[INS])
     partials = graph.tensor("convolution", (count, *layer.result_shape), work.partials)
     graph.map(partials.boxes(*_sums(parts)), parts.tile)
     _convolve(work, parts, partials, choice)
     grid.record(graph, "convolution", slices=choice.slices)
-    if count == 1:
-        return sum_partials(graph, partials[:, None], layer.x.dtype)
-    return _sum_among_makers(work, parts, partials)
+    return _total(work, parts, partials)
 
 
 def _convolve(work: ConvolutionWork, parts: _Parts, partials: Tensor, choice: Choice) -> None:
@@ -112,74 +119,52 @@ def _fields(work: ConvolutionWork, parts: _Parts, partials: Tensor) -> dict[str,
     }
 
 
-def _weights(work: ConvolutionWork, parts: _Parts) -> Box:
-    """Each vertex's box of the weights, which has all the taps but those down."""
-    start, shape = parts.box([TAPS, TAPS, TAPS, INS, GROUPS, OUTS])
-    start[:, 1:3], shape[:, 1:3] = 0, work.layer.w.shape[1:3]
-    return start, shape
+def _weights(work: ConvolutionWork, parts: _Parts) -> Extents:
+    """Each vertex's box of the weights. Of the kernel's three axes, only the first is ever cut."""
+    down, channels = parts.box([TAPS]), parts.box([INS, GROUPS, OUTS])
+    middle_and_across = np.broadcast_to(work.layer.w.shape[1:3], (len(parts.tile), 2))
+    return Extents(
+        start=np.hstack([down.start, np.zeros_like(middle_and_across), channels.start]),
+        shape=np.hstack([down.shape, middle_and_across, channels.shape]),
+    )
 
 
-def _sums(parts: _Parts) -> Box:
+def _sums(parts: _Parts) -> Extents:
     """Each vertex's box of the partial results."""
     start, shape = parts.box(RESULT)
-    return np.c_[parts.partial, start], np.c_[np.ones_like(parts.partial), shape]
+    return Extents(np.c_[parts.partial, start], np.c_[np.ones_like(parts.partial), shape])
 
 
-def _own_inputs(work: ConvolutionWork, parts: _Parts) -> Box:
+def _own_inputs(work: ConvolutionWork, parts: _Parts) -> Extents:
     """Boxes that divide `x` among the vertices' outputs, with no halos."""
     start, shape = parts.box([*PIXELS, GROUPS, INS])
     inputs, outputs = np.array(work.layer.x.shape[1:4]), work.shape[FIELD]
     start[:, FIELD] = parts.start[:, FIELD] * inputs // outputs
     shape[:, FIELD] = parts.stop[:, FIELD] * inputs // outputs - start[:, FIELD]
-    return start, shape
+    return Extents(start, shape)
 
 
-def _place(work: ConvolutionWork, operand: Tensor, tile: np.ndarray, box: Box, least: int) -> None:
-    """Deal each box of an operand among the tiles that use it, in pieces of `least` bytes or so."""
-    start, shape = box
-    _, part = distinct(*start.T, *shape.T)
-    in_order = np.argsort(part, kind="stable")
-    start, shape, tile = start[in_order], shape[in_order], tile[in_order]
-    users = np.bincount(part)
-    part, nth = expand(users)
-    holders = np.clip(shape.prod(axis=1) * operand.dtype.itemsize // least, 1, users[part])
-    start, shape = _piece((start, shape), nth, holders, axes=operand.ndim - 1)
-    has_some = shape.all(axis=1)
-    work.graph.map(operand.boxes(start[has_some], shape[has_some]), tile[has_some])
+def _users(parts: _Parts, boxes: Extents) -> Users:
+    """The vertices, as the readers of these boxes of an operand."""
+    _, part = distinct(*boxes.start.T, *boxes.shape.T)
+    return Users.in_order(parts.tile, part, boxes)
 
 
-def _piece(box: Box, nth: np.ndarray, most: np.ndarray, axes: int) -> Box:
-    """The nth of at most so many pieces of each box, which is empty if the box has fewer.
+def _rule(operand: Tensor, least_bytes: int) -> PieceRule:
+    """Pieces of an operand have about `least_bytes` or more, and its last axis is never cut."""
 
-    Only so many of the first axes are cut. An axis is cut only once those before it are down to
-    single indices, so every piece is one run of its box.
-    """
-    start, shape = box[0].copy(), box[1].copy()
-    for axis in range(axes):
-        size = shape[:, axis]
-        count = np.clip(size, 1, most)
-        # The takers are dealt evenly to the parts of this axis. The rest, if any, get nothing.
-        each = most // count
-        part, nth, most = np.minimum(nth // each, count), nth % each, each
-        low, high = size * part // count, np.minimum(size * (part + 1) // count, size)
-        start[:, axis] += low
-        shape[:, axis] = high - low
-    shape[nth > 0] = 0
-    return start, shape
+    def piece(boxes: Extents, nth: np.ndarray, users: np.ndarray) -> Extents:
+        holders = holder_count(boxes.sizes() * operand.dtype.itemsize, users, least_bytes)
+        return piece_of_first_axes(boxes, nth, holders, axes=operand.ndim - 1)
+
+    return piece
 
 
-def _sum_among_makers(work: ConvolutionWork, parts: _Parts, partials: Tensor) -> Tensor:
-    """The tiles that made the same box of the result each sum some of its pixels."""
-    count = partials.shape[0]
-
-    def assign(terms: Tensor, depth: int) -> Assignment:
-        section = parts.partial * depth // count
-        first_maker = ceil_div(section * count, depth)
-        makers = ceil_div((section + 1) * count, depth) - first_maker
-        start, shape = _piece(parts.box(RESULT), parts.partial - first_maker, makers, len(PIXELS))
-        has_work = np.flatnonzero(shape.all(axis=1))
-        return Assignment(parts.tile, section, start, shape).only(has_work)
-
-    return sum_in_stages(
-        work.graph, "sum", partials, work.layer.x.dtype, stage_depths(count), assign
-    )
+def _total(work: ConvolutionWork, parts: _Parts, partials: Tensor) -> Tensor:
+    """The sum of the partial results, in the type of the operands."""
+    graph, dtype = work.graph, work.layer.x.dtype
+    if partials.shape[0] == 1:  # there is nothing to add, but the partials may have a wider type
+        return cast(graph, partials[0], dtype)
+    makers = Makers(parts.tile, parts.partial, parts.start[:, RESULT], parts.stop[:, RESULT])
+    by_pixels = partial(piece_of_first_axes, axes=len(PIXELS))
+    return sum_among_makers(graph, partials, dtype, makers, by_pixels)

@@ -7,6 +7,7 @@ bundle of groups, and the taps, the inputs and the outputs of one launch of the 
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,11 @@ RESULT = [*PIXELS, GROUPS, OUTS]
 # PopLibs gives a tile no smaller a piece of an operand that it places.
 LEAST_WEIGHT_BYTES = 256
 LEAST_INPUT_BYTES = 128
+
+
+def holder_count(nbytes: Any, users: Any, least_bytes: int) -> Any:
+    """The tiles that hold a part of an operand, if it is dealt among its users."""
+    return np.clip(nbytes // least_bytes, 1, users)
 
 
 @dataclass(frozen=True)

@@ -35,9 +35,3 @@ def is_counted_as_placed_here(graph: Graph, operand: Tensor, is_pinned: bool) ->
     """
     has_choice = not is_pinned and graph.settings["placement"] == "kernel"
     return has_choice or graph.may_place(operand)
-
-
-def even_part(start: Any, stop: Any, nth: Any, parts: Any) -> tuple[Any, Any]:
-    """The start and the stop of the nth of so many even parts of each range."""
-    length = stop - start
-    return start + length * nth // parts, start + length * (nth + 1) // parts

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from tileflow import Graph, Tensor
 from tileflow.columns import ceil_div, expand
+from tileflow.kernels.pieces import Extents, PieceRule, piece_of_rows
 from tileflow.kernels.reduction.stages import Assignment, first_term, stage_depths, sum_in_stages
 from tileflow.kernels.reduction.strips import DEFAULT_GRAIN, Strips
 
@@ -63,28 +64,27 @@ class Makers:
     stop: np.ndarray  # [box, axis of the result]
 
 
-ROW_AXIS = -2  # of a maker's box
-
-
-def sum_among_makers(graph: Graph, partials: Tensor, dtype: DTypeLike, makers: Makers) -> Tensor:
-    """Sum along the first axis. The tiles that made the same box each sum some of its rows."""
+def sum_among_makers(
+    graph: Graph,
+    partials: Tensor,
+    dtype: DTypeLike,
+    makers: Makers,
+    rule: PieceRule = piece_of_rows,
+) -> Tensor:
+    """Sum along the first axis. The tiles that made the same box each sum a piece of it."""
     count = partials.shape[0]
+    boxes = Extents(makers.start, makers.stop - makers.start)
 
-    def assign(terms: Tensor, depth: int) -> Assignment:
-        # The makers of a box are dealt evenly to the sections of this stage.
-        section = makers.partial * depth // count
-        first_maker = ceil_div(section * count, depth)
-        maker_count = ceil_div((section + 1) * count, depth) - first_maker
-        nth = makers.partial - first_maker
+    def assign(terms: Tensor, section_count: int) -> Assignment:
+        """A stage cuts its terms into sections, runs that it sums apart from one another.
 
-        start, shape = makers.start.copy(), makers.stop - makers.start
-        rows = shape[:, ROW_AXIS]
-        top, bottom = rows * nth // maker_count, rows * (nth + 1) // maker_count
-        start[:, ROW_AXIS] += top
-        shape[:, ROW_AXIS] = bottom - top
-        has_work = (shape > 0).all(axis=1)
-        return Assignment(
-            makers.tile[has_work], section[has_work], start[has_work], shape[has_work]
-        )
+        Each box has a maker for each partial. They are dealt evenly to the sections, and those
+        that get the same section divide the box among them.
+        """
+        section = makers.partial * section_count // count
+        first_maker = ceil_div(section * count, section_count)
+        maker_count = ceil_div((section + 1) * count, section_count) - first_maker
+        pieces = rule(boxes, makers.partial - first_maker, maker_count)
+        return Assignment(makers.tile, section, *pieces).only(np.flatnonzero(pieces.sizes()))
 
     return sum_in_stages(graph, "sum", partials, dtype, stage_depths(count), assign)

@@ -14,9 +14,9 @@ from tileflow import Choice, Regions, Tensor
 from tileflow.columns import distinct, expand
 from tileflow.kernels.chips import ChipCut, is_at_end
 from tileflow.kernels.grids import Grid
+from tileflow.kernels.pieces import Extents, Users, piece_of_rows, place_among_users
 from tileflow.kernels.products.dense.arithmetic import CONTINUING, STARTING
 from tileflow.kernels.products.dense.work import ENTRY, SHARED_PIECE_BYTES, DenseWork, K, M, N
-from tileflow.kernels.products.operands import even_part
 from tileflow.kernels.products.turning import laid_along
 from tileflow.kernels.reduction.partials import Makers, sum_partials
 
@@ -60,11 +60,11 @@ class _Parts:
         narrow.start[:, axis], narrow.stop[:, axis] = start, stop
         return narrow
 
-    def boxes(self, tensor: Tensor, matrix: np.ndarray, axes: list[int]) -> Regions:
+    def boxes(self, matrix: np.ndarray, axes: list[int]) -> Extents:
         """Each vertex's range along two axes, in the matrix at the index [vertex, leading axis]."""
         start = np.hstack([matrix, self.start[:, axes]])
         shape = np.hstack([np.ones_like(matrix), (self.stop - self.start)[:, axes]])
-        return tensor.boxes(start, shape)
+        return Extents(start, shape)
 
 
 def spread(work: DenseWork, choice: Choice, advice: str, is_pinned: bool) -> Tensor:
@@ -75,10 +75,12 @@ def spread(work: DenseWork, choice: Choice, advice: str, is_pinned: bool) -> Ten
     grid = Grid(work.grains, np.array(cut.parts), np.array(choice["parts"]), cut.order)
     parts = _Parts.of(work, grid)
     if graph.may_place(work.a):
-        _place(work, parts, work.a, [M, K], choice["at_ends"])
+        users = _users(work, parts, work.a, [M, K], choice["at_ends"])
+        place_among_users(graph, work.a, users, piece_of_rows)
     has_several_copies = work.has_copies and work.b.shape[0] > 1
     if graph.may_place(work.b) and not has_several_copies:
-        _place(work, parts, work.b, [K, N], choice["at_ends"])
+        users = _users(work, parts, work.b, [K, N], choice["at_ends"])
+        place_among_users(graph, work.b, users, piece_of_rows)
 
     entries, m, _, n = work.shape.tolist()
     shape = grid.on_chip[K], grid.chips[K], entries, m, n
@@ -93,22 +95,17 @@ def spread(work: DenseWork, choice: Choice, advice: str, is_pinned: bool) -> Ten
     return total.reshape(*work.batch_shape, m, n)
 
 
-def _place(work: DenseWork, parts: _Parts, operand: Tensor, axes: list[int], at_ends: bool) -> None:
-    """Deal the rows of each part of an operand among the vertices that use it.
-
-    `axes` are those of its matrices.
-    """
-    _, part = distinct(*parts.place[:, axes].T, *_matrix(work, operand, parts).T)
-    in_order = np.argsort(part, kind="stable")
-    if work.graph.target.ipus > 1:
-        nbytes = (parts.stop - parts.start)[:, axes].prod(axis=1) * operand.dtype.itemsize
-        chip = parts.tile // work.graph.target.tiles
-        in_order = in_order[_holders(part[in_order], chip[in_order], nbytes[in_order], at_ends)]
-    holders, counts = parts.only(in_order), np.bincount(part[in_order])
-    part, nth = expand(counts)
-    rows = even_part(holders.start[:, axes[0]], holders.stop[:, axes[0]], nth, counts[part])
-    shares = holders.narrowed(axes[0], *rows)
-    work.graph.map(shares.boxes(operand, _matrix(work, operand, shares), axes), shares.tile)
+def _users(
+    work: DenseWork, parts: _Parts, operand: Tensor, axes: list[int], at_ends: bool
+) -> Users:
+    """The vertices that are to hold an operand. `axes` are those of its matrices."""
+    matrix, target = _matrix(work, operand, parts), work.graph.target
+    _, part = distinct(*parts.place[:, axes].T, *matrix.T)
+    users = Users.in_order(parts.tile, part, parts.boxes(matrix, axes))
+    if target.ipus == 1:
+        return users
+    nbytes = users.boxes.sizes() * operand.dtype.itemsize
+    return users.only(_holders(users.part, users.tile // target.tiles, nbytes, at_ends))
 
 
 def _holders(part: np.ndarray, chip: np.ndarray, nbytes: np.ndarray, at_ends: bool) -> np.ndarray:
@@ -140,8 +137,8 @@ def _multiply(
 
 def _fields(work: DenseWork, parts: _Parts, partials: Tensor) -> dict[str, Regions]:
     return {
-        "x": parts.boxes(work.a, _matrix(work, work.a, parts), [M, K]),
-        "w": parts.boxes(work.b, _matrix(work, work.b, parts), [K, N]),
+        "x": work.a.boxes(*parts.boxes(_matrix(work, work.a, parts), [M, K])),
+        "w": work.b.boxes(*parts.boxes(_matrix(work, work.b, parts), [K, N])),
         "out": _boxes_of_partials(partials, parts),
     }
 
@@ -164,7 +161,8 @@ def _entry_index(work: DenseWork, parts: _Parts) -> np.ndarray:
 def _boxes_of_partials(partials: Tensor, parts: _Parts) -> Regions:
     """`partials` is [parts of k on a chip, chips that divide k, entries, m, n]."""
     chip, nth = np.divmod(parts.place[:, K], partials.shape[0])
-    return parts.boxes(partials, np.column_stack([nth, chip, parts.start[:, ENTRY]]), [M, N])
+    matrix = np.column_stack([nth, chip, parts.start[:, ENTRY]])
+    return partials.boxes(*parts.boxes(matrix, [M, N]))
 
 
 def _record(work: DenseWork, grid: Grid, choice: Choice) -> None:

@@ -19,9 +19,9 @@ from tileflow.kernels.chips import (
     chip_cuts,
     fastest_cut,
 )
+from tileflow.kernels.pieces import even_part
 from tileflow.kernels.products.elements.cells import Cells, ElementPattern, part_of
 from tileflow.kernels.products.elements.costs import estimated_cycles
-from tileflow.kernels.products.operands import even_part
 from tileflow.kernels.products.sparse.candidates import Pins
 from tileflow.kernels.products.sparse.chip_cuts import (
     result_link_cycles,

@@ -12,7 +12,7 @@ import numpy as np
 from tileflow import Choice, Field, Regions, Tensor, TileflowError
 from tileflow.columns import distinct, expand, pick, spaced, starts
 from tileflow.kernels.grids import spelt
-from tileflow.kernels.products.operands import even_part
+from tileflow.kernels.pieces import even_part
 from tileflow.kernels.products.sparse import meta_info
 from tileflow.kernels.products.sparse.arithmetic import STATIC
 from tileflow.kernels.products.sparse.work import Cells, ProductWork, SparseWork
