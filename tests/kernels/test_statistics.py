@@ -162,6 +162,15 @@ def test_half_layer_norm_rounds_as_poplibs_and_squares_do_not_overflow():
     assert_bits(y, (half(half(half(x - mean) * factor) * gamma) + beta).astype("f2"))
 
 
+def test_a_variance_that_the_half_mean_makes_negative_is_zero_as_in_poplibs():
+    """The mean of 100.046875 rounds up to 100.0625, whose square exceeds the mean square by 2.1."""
+    x = np.half([[99, 101, 99.0625, 101.125]])
+    g = graph(1)
+    y = output(g, kernels.layer_norm(g, g.input("x", x)))
+    factor = half(1 / np.sqrt(np.float32(1e-5)))
+    assert_bits(y, ((x.astype("f4") - 100.0625) * factor).astype("f2"))
+
+
 @pytest.mark.parametrize("kernel", [kernels.softmax, kernels.layer_norm, kernels.rms_norm])
 def test_a_tensor_without_rows_gives_none(kernel):
     g = graph(2)
