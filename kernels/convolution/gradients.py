@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from tileflow import Backward, Graph, Tensor, kernels
 from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.gradient_tensors import zero_gradient
 from tileflow.kernels.products.dense.operation import Matmul
 from tileflow.kernels.vectors import VECTOR_BYTES
 
@@ -82,8 +83,7 @@ def _input_gradient(
 
     if all(by_axis) and all(axis.stride == 1 for axis in axes):
         return gradient_of([phase for (phase,) in by_axis])
-    grad_x = graph.clone(f"{x.name} gradient", x)
-    grad_x[...] = 0
+    grad_x = zero_gradient(graph, x)
     for phases in itertools.product(*by_axis):
         grad_x[:, *(phase.inputs for phase in phases)] = gradient_of(phases)
     return grad_x

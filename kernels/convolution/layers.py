@@ -15,7 +15,8 @@ import numpy as np
 
 from tileflow import Tensor, TileflowError
 from tileflow.kernels.depthwise.axes import Axis
-from tileflow.parameters import Count, Range, convert
+from tileflow.kernels.field_arguments import padding_by_axis, steps_by_axis
+from tileflow.parameters import Count, Range
 
 _Pad = Annotated[int, Range(0, 2**31 - 1)]
 # For each count of field axes, their places among the three.
@@ -34,11 +35,9 @@ class Window:
     def checked(rank: int, stride: Any, padding: Any, dilation: Any) -> "Window":
         """The window from a kernel's arguments, for a field with so many axes."""
         return Window(
-            stride=tuple(convert("stride", n, Count) for n in _each("stride", stride, rank)),
-            padding=tuple(map(_two_sides, _each("padding", padding, rank))),
-            dilation=tuple(
-                convert("dilation", n, Count) for n in _each("dilation", dilation, rank)
-            ),
+            stride=steps_by_axis("stride", stride, rank, Count),
+            padding=padding_by_axis(padding, rank, _Pad),
+            dilation=steps_by_axis("dilation", dilation, rank, Count),
         )
 
     def axes(self, field: Sequence[int], kernel: Sequence[int]) -> list[Axis]:
@@ -55,24 +54,6 @@ class Window:
                 )
             axes.append(Axis(inputs, taps, (padded - span) // stride + 1, stride, dilation, before))
         return axes
-
-
-def _each(name: str, value: Any, rank: int) -> list[Any]:
-    """A value for each field axis, where one number stands for all."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    if not isinstance(value, tuple | list):
-        return [value] * rank
-    if len(value) != rank:
-        raise TileflowError(
-            f"{name} must be a number, or have an entry for each of the {rank} field axes, "
-            f"not {value!r}"
-        )
-    return list(value)
-
-
-def _two_sides(padding: Any) -> tuple[int, int]:
-    sides = convert("padding", padding, _Pad | tuple[_Pad, _Pad])
-    return sides if isinstance(sides, tuple) else (sides, sides)
 
 
 def check_shapes(x: Tensor, w: Tensor, groups: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tileflow import Backward, Graph, Tensor, TileflowError, kernels
 from tileflow.kernels.elementwise import operation
+from tileflow.kernels.gradient_tensors import blank_gradient
 from tileflow.kernels.scalars import Numbers, Scalar, merged
 
 
@@ -27,16 +28,11 @@ def summed_to(graph: Graph, grad: Tensor, operand: Tensor) -> Tensor:
 
 def repeated_over(graph: Graph, grad: Tensor, like: Tensor) -> Tensor:
     """A gradient, broadcast to the shape, type and mapping of a tensor that is not read."""
-    repeated = graph.clone(f"{like.name} gradient", like)
+    repeated = blank_gradient(graph, like)
     if grad.size == 1:
         return kernels.fill(graph, repeated, grad)
     kernels.fill(graph, repeated, 0)
     return kernels.add(graph, repeated, kernels.cast(graph, grad, like.dtype), in_place=True)
-
-
-def with_kept_axes(reduced: Tensor, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """What a reduction of `x` gave, with a size of 1 along the axes that it took away."""
-    return reduced.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
 
 
 def of_function(name: str, numbers: Numbers, backward: Backward) -> list[Tensor | None]:

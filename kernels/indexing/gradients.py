@@ -8,6 +8,7 @@ import numpy as np
 from tileflow import Backward, Graph, Operation, Tensor, kernels
 from tileflow.columns import starts
 from tileflow.kernels.elementwise.gradients import summed_to
+from tileflow.kernels.gradient_tensors import copied_beside
 from tileflow.kernels.indexing.copying import Mode, source_index
 from tileflow.kernels.indexing.scatter import ScatterAdd
 
@@ -23,7 +24,7 @@ def of_gather(axis: int, backward: Backward) -> list[Tensor | None]:
     sums = _scattered(graph, updates, indices.reshape(-1), table.shape[axis])
     sums = sums.reshape(table.shape[axis], *table.shape[:axis], *table.shape[axis + 1 :])
     sums = sums.transpose(*range(1, axis + 1), 0, *range(axis + 1, table.ndim))
-    return [_moved_beside(graph, sums, table), None]
+    return [copied_beside(graph, sums, table), None]
 
 
 def of_flat_gather(
@@ -35,18 +36,12 @@ def of_flat_gather(
         return [None, None]
     rows = graph.apply(flattening, indices)
     sums = _scattered(graph, grad, rows, x.size // math.prod(row_shape))
-    return [_moved_beside(graph, sums.reshape(x.shape), x), None]
+    return [copied_beside(graph, sums.reshape(x.shape), x), None]
 
 
 def _scattered(graph: Graph, updates: Tensor, indices: Tensor, rows: int) -> Tensor:
     sums: Tensor = graph.apply(ScatterAdd(rows), updates.reshape(indices.size, -1), indices)
     return sums
-
-
-def _moved_beside(graph: Graph, grad: Tensor, x: Tensor) -> Tensor:
-    moved = graph.clone(f"{x.name} gradient", x)
-    graph.copy(grad, moved)
-    return moved
 
 
 def of_concatenate(axis: int, backward: Backward) -> list[Tensor]:
@@ -79,7 +74,7 @@ def of_pad(widths: Widths, mode: Mode, backward: Backward) -> list[Tensor | None
 def _folded(graph: Graph, grad: Tensor, axis: int, inside: range, mode: Mode) -> Tensor:
     """The part of a gradient that is `inside` along an axis, plus that of each copy outside."""
     middle = _along(grad, axis, slice(inside.start, inside.stop))
-    total = _moved_beside(graph, middle, middle)
+    total = copied_beside(graph, middle, middle)
     for outside in range(inside.start), range(inside.stop, grad.shape[axis]):
         source = source_index(mode, np.array(outside) - inside.start, np.array(len(inside)))
         for first, stop in _runs(source):

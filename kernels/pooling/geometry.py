@@ -8,6 +8,7 @@ import numpy as np
 from tileflow import TileflowError
 from tileflow.columns import ceil_div
 from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.field_arguments import padding_by_axis, steps_by_axis
 from tileflow.parameters import Range, convert
 
 _Step = Annotated[int, Range(1, 2**15 - 1)]
@@ -34,10 +35,10 @@ def pooled_axes(
 ) -> tuple[PooledAxis, ...]:
     """The axes of a field of this shape. Arguments that make no sense for it are refused."""
     rank = len(field)
-    kernel = _steps("kernel", kernel, rank)
-    stride = kernel if stride is None else _steps("stride", stride, rank)
-    dilation = _steps("dilation", dilation, rank)
-    padding = [_sides(each) for each in _for_each_axis("padding", padding, rank)]
+    kernel = steps_by_axis("kernel", kernel, rank, _Step)
+    stride = kernel if stride is None else steps_by_axis("stride", stride, rank, _Step)
+    dilation = steps_by_axis("dilation", dilation, rank, _Step)
+    padding = padding_by_axis(padding, rank, _Pad)
     ceil_mode = convert("ceil_mode", ceil_mode, bool)
 
     axes = []
@@ -57,27 +58,3 @@ def _outputs(axis: Axis, pad_after: int, ceil_mode: bool, number: int) -> int:
         raise TileflowError(f"the kernel spans {span}, but the padded axis {number} only {padded}")
     starts_in_end_padding = moves * axis.stride >= axis.pad + axis.inputs
     return int(moves if ceil_mode and starts_in_end_padding else moves + 1)
-
-
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
-def _for_each_axis(name: str, value: Any, rank: int) -> list[Any]:
-    if not _is_sequence(value):
-        return [value] * rank
-    if len(value) != rank:
-        raise TileflowError(
-            f"{name} must be a number, or have an entry for each of the field's axes, of which "
-            f"there are {rank}; not {value!r}"
-        )
-    return list(value)
-
-
-def _steps(name: str, value: Any, rank: int) -> list[int]:
-    return [convert(name, each, _Step) for each in _for_each_axis(name, value, rank)]
-
-
-def _sides(padding: Any) -> tuple[int, int]:
-    sides = convert("an axis's padding", padding, _Pad | tuple[_Pad, _Pad])
-    return sides if isinstance(sides, tuple) else (sides, sides)

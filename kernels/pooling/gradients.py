@@ -9,6 +9,7 @@ import numpy as np
 from tileflow import Backward, Graph, Tensor, kernels
 from tileflow.kernels.convolution.layers import meeting
 from tileflow.kernels.depthwise.axes import Axis
+from tileflow.kernels.gradient_tensors import zero_gradient
 from tileflow.kernels.pooling.max_gradient import MaxPoolGradient
 
 if TYPE_CHECKING:
@@ -22,8 +23,7 @@ def pooling_gradient(forward: "Pooling", backward: Backward) -> Tensor:
         grad_x = graph.apply(MaxPoolGradient(tuple(forward.axes)), x, backward.result, grad)
         return grad_x
     shares = _divided(graph, grad, reduce(np.multiply.outer, forward.counts()))
-    grad_x = graph.clone(f"{x.name} gradient", x)
-    grad_x[...] = 0
+    grad_x = zero_gradient(graph, x)
     for meetings in itertools.product(*map(_meetings, forward.axes)):
         outputs, inputs = zip(*meetings, strict=True)
         grad_x[:, *inputs] += shares[:, *outputs]

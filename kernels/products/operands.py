@@ -3,6 +3,7 @@
 from typing import Any
 
 from tileflow import Graph, Tensor, TileflowError
+from tileflow.kernels.gradient_tensors import zero_gradient
 
 
 def check_copy_for_each_chip(graph: Graph, weights: Tensor) -> None:
@@ -16,8 +17,7 @@ def for_first_copy(graph: Graph, gradient: Tensor, copies: Tensor) -> Tensor:
 
     The others get zeros, so the sum over the copies is the gradient of what they were copied from.
     """
-    of_copies = graph.clone(f"{copies.name} gradient", copies)
-    of_copies[...] = 0
+    of_copies = zero_gradient(graph, copies)
     of_copies[0] = gradient
     return of_copies
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tileflow import Backward, Tensor, TileflowError
+from tileflow.kernels.gradient_tensors import copied_beside
 
 if TYPE_CHECKING:
     from tileflow.kernels.random.operation import Dropout
@@ -25,6 +26,5 @@ def dropout_gradients(forward: "Dropout", backward: Backward) -> list[Tensor | N
     if not (forward.portable or forward.only_copies):
         # A hardware mask follows the tile mapping. Naming a forward tensor for that would keep it
         # live, so the gradient moves to a tensor that only lies as the result does.
-        grad = graph.clone(f"{backward.result.name} gradient", backward.result)
-        grad[...] = backward.grad
+        grad = copied_beside(graph, grad, backward.result)
     return [graph.apply(forward, grad, grad, *scalars), *others]

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor, TileflowError
+from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.kernels.arguments import float_type, floating
+from tileflow.kernels.reduction.axes import named_axes, with_kept_axes
 from tileflow.kernels.reduction.gradients import of_sum
 from tileflow.kernels.reduction.spreading import sum_evenly
 from tileflow.kernels.reduction.strips import DEFAULT_GRAIN
@@ -35,30 +36,13 @@ def sum(
     dtype, axes = sum_type("sum", x, dtype), named_axes(x, axis, "sum")
     keepdims, grain = bool(convert("keepdims", keepdims, Flag)), convert("grain", grain, Count)
     total: Tensor = graph.apply(Sum(axes, dtype, grain), x)
-    if keepdims:
-        return total.reshape([1 if k in axes else size for k, size in enumerate(x.shape)])
-    return total
+    return with_kept_axes(total, x, axes) if keepdims else total
 
 
 def sum_type(name: str, x: Tensor, dtype: DTypeLike | None) -> np.dtype:
     """The type of the sum of `x`, which by default is that of its terms."""
     term_type = floating(name, x)
     return term_type if dtype is None else float_type("dtype", dtype)
-
-
-def named_axes(x: Tensor, axis: int | Sequence[int] | None, verb: str) -> tuple[int, ...]:
-    """The axes that the user named, counted from the first and in ascending order."""
-    if axis is None:
-        axis = tuple(range(x.ndim))
-    named = axis if isinstance(axis, tuple | list) else [axis]
-    axes = set()
-    for number in (convert("axis", each, int) for each in named):
-        if not -x.ndim <= number < x.ndim or not x.shape[number]:
-            raise TileflowError(f"{x!r} has no axis {number} with terms to {verb}")
-        if number % x.ndim in axes:
-            raise TileflowError(f"axis={axis} names axis {number % x.ndim} of {x!r} twice")
-        axes.add(number % x.ndim)
-    return tuple(sorted(axes))
 
 
 @dataclass(frozen=True)

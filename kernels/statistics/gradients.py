@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from tileflow import Backward, Graph, Tensor, kernels
-from tileflow.kernels.elementwise.gradients import repeated_over, summed_to, with_kept_axes
+from tileflow.kernels.elementwise.gradients import repeated_over, summed_to
+from tileflow.kernels.gradient_tensors import copied_beside
+from tileflow.kernels.reduction.axes import with_kept_axes
 from tileflow.kernels.statistics import operations
 
 
@@ -59,7 +61,7 @@ def of_norm(norm: "operations.Norm", backward: Backward) -> list[Tensor | None]:
     centred = x - mean(x) if norm.is_centred else x
     factor = graph.apply(operations.InverseDeviation(norm.axes, norm.epsilon), centred)
     whitened = kernels.multiply(graph, centred, factor, in_place=norm.is_centred)
-    grad = _copied_beside(graph, backward.grad, x)
+    grad = copied_beside(graph, backward.grad, x)
     product = whitened * grad
     if wants_gamma:
         found[1] = summed_to(graph, product, parameters[0])
@@ -129,10 +131,3 @@ def _whitened(x: Tensor, mean: Tensor, inverse_deviation: Tensor) -> Tensor:
     centred = x - mean
     centred *= inverse_deviation
     return centred
-
-
-def _copied_beside(graph: Graph, grad: Tensor, x: Tensor) -> Tensor:
-    """A copy that may be changed in place, and that later passes need not fetch again."""
-    copy = graph.clone(f"{x.name} gradient", x)
-    graph.copy(grad, copy)
-    return copy

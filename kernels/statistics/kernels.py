@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 
 from tileflow import Graph, Tensor, TileflowError
 from tileflow.kernels.arguments import floating
-from tileflow.kernels.reduction.operation import named_axes, sum_type
+from tileflow.kernels.reduction.axes import named_axes, with_kept_axes
+from tileflow.kernels.reduction.operation import sum_type
 from tileflow.kernels.statistics.operations import (
     BatchNorm,
     BatchStatisticsNorm,
@@ -47,9 +48,7 @@ def reduce(
         convert("keepdims", keepdims, Flag),
     )
     total: Tensor = graph.apply(Reduce(function, axes, dtype), x)
-    if keepdims:
-        return total.reshape([1 if k in axes else size for k, size in enumerate(x.shape)])
-    return total
+    return with_kept_axes(total, x, axes) if keepdims else total
 
 
 def softmax(graph: Graph, x: Tensor, axis: int = -1) -> Tensor:

@@ -150,7 +150,7 @@ def test_it_runs_in_slices_when_the_windows_do_not_fit():
     [
         ((4, 4), {}, "1, 2 or 3 field axes"),
         ((1, 4, 4, 2), {"kernel": 0}, "kernel must be"),
-        ((1, 4, 4, 2), {"kernel": (2, 2, 2)}, "each of the field's axes"),
+        ((1, 4, 4, 2), {"kernel": (2, 2, 2)}, "each of the 2 field axes"),
         ((1, 4, 4, 2), {"kernel": 5}, "spans 5, but the padded axis 1 only 4"),
         ((1, 4, 4, 2), {"padding": [(0, 1, 2), 0]}, "padding must be"),
         ((1, 4, 4, 2), {"padding": (0, 2)}, "axis 2 would hold nothing but padding"),
