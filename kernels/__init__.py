@@ -52,7 +52,7 @@ from tileflow.kernels.elementwise.operation import (
     relu,
     subtract,
 )
-from tileflow.kernels.elementwise.spread import spread
+from tileflow.kernels.elementwise.user_codelets import spread
 from tileflow.kernels.gradw.operation import sparse_gradw
 from tileflow.kernels.indexing.kernels import (
     broadcast_to,

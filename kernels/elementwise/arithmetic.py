@@ -15,7 +15,6 @@ import numpy as np
 from tileflow import Codelet, Field, Vertices
 from tileflow.columns import starts
 from tileflow.kernels.elementwise import loops
-from tileflow.kernels.elementwise.costs import VertexCost, fill_cost
 from tileflow.kernels.elementwise.functions import FUNCTIONS
 from tileflow.kernels.elementwise.operands import (
     Form,
@@ -31,6 +30,7 @@ from tileflow.kernels.elementwise.rounding import (
     TableRounding,
     every_half,
 )
+from tileflow.kernels.elementwise.vertex_costs import VertexCost, fill_cost
 from tileflow.kernels.scalars import scalar_column
 from tileflow.kernels.vectors import joined, joined_for_writing
 from tileflow.numerics import WORKERS

@@ -27,7 +27,7 @@ from tileflow.kernels.elementwise.arguments import (
 from tileflow.kernels.elementwise.arithmetic import FILL, codelet
 from tileflow.kernels.elementwise.functions import FUNCTIONS
 from tileflow.kernels.elementwise.operands import FIELDS, Form, Operands
-from tileflow.kernels.elementwise.spreading import vertex_fields
+from tileflow.kernels.elementwise.vertex_fields import vertex_fields
 from tileflow.kernels.rearrangement import readable_beside
 from tileflow.kernels.scalars import Numbers, Scalar, merged, separated
 from tileflow.kernels.vectors import first_placed, is_overwritten_early, on_tiles_of

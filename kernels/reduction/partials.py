@@ -25,7 +25,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tileflow import Estimate, Graph, Target, Tensor
 from tileflow.columns import ceil_div, prime_factors
 from tileflow.kernels.elementwise import operation as elementwise
-from tileflow.kernels.elementwise.costs import cast_slots
+from tileflow.kernels.elementwise.vertex_costs import cast_slots
 from tileflow.kernels.reduction.collectives import all_gather
 from tileflow.kernels.reduction.costs import stage_estimate
 from tileflow.kernels.reduction.groups import Groups

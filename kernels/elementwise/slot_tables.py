@@ -6,7 +6,7 @@ import numpy as np
 
 from tileflow.kernels.counted import FLOAT, HALF
 from tileflow.kernels.elementwise import broadcast_costs
-from tileflow.kernels.elementwise.costs import (
+from tileflow.kernels.elementwise.vertex_costs import (
     FLOAT_CAST,
     BinarySlots,
     EstimatedSlots,
