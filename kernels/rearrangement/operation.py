@@ -23,7 +23,9 @@ MOST_PIECES_RATIO = 3
 MOST_SLICES = 8  # since each has about as many pieces to plan as the whole
 MARGIN = 1.1  # by which a route must beat the plain copy, since the estimates are rough
 CODE_CYCLES = 0.1  # that a byte of a route's code counts for, since it stays in memory for good
-MOST_CODE_BYTES = 16 * 1024  # one element of a tile's memory; a route with more is a last resort
+# A route with more code than this is a last resort. It is one element of a Mk2's memory, or as
+# large a share of a larger what-if tile.
+MOST_CODE_BYTES, MOST_CODE_SHARE = 16 * 1024, 16 / 624
 
 
 def candidates(graph: Graph, source: Tensor, destination: Tensor) -> Candidates | None:
@@ -51,14 +53,14 @@ def candidates(graph: Graph, source: Tensor, destination: Tensor) -> Candidates 
             state_bytes=STATE_BYTES,
             cycles_per_slice=2 * (graph.target.sync_cycles + graph.target.exchange_cycles),
         ),
-        within_limits=_within_limits(pieces, code_bytes),
+        within_limits=_within_limits(pieces, code_bytes, graph.target.tile_memory),
     )
 
 
-def _within_limits(pieces: np.ndarray, code_bytes: np.ndarray) -> np.ndarray:
+def _within_limits(pieces: np.ndarray, code_bytes: np.ndarray, tile_memory: int) -> np.ndarray:
     """The routes that are quick to plan and, if any of those is, that have little code."""
     is_quick = pieces <= max(MOST_PIECES, MOST_PIECES_RATIO * pieces.min())
-    is_small = is_quick & (code_bytes <= MOST_CODE_BYTES)
+    is_small = is_quick & (code_bytes <= max(MOST_CODE_BYTES, MOST_CODE_SHARE * tile_memory))
     return np.asarray(is_small if is_small.any() else is_quick)
 
 
