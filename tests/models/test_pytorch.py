@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 
 import tileflow as tfl
@@ -50,10 +51,11 @@ class ResNet(nn.Module):
 def export(module, x, path):
     names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
     how = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
-    state = {name: values.clone() for name, values in module.state_dict().items()}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(module, (x,), path, dynamo=False, **names, **how)
-    module.load_state_dict(state)
+    stored = {x.name: onnx.numpy_helper.to_array(x) for x in onnx.load(path).graph.initializer}
+    # Tracing has moved the running statistics.
+    module.load_state_dict({name: torch.tensor(x) for name, x in stored.items()}, strict=False)
 
 
 @pytest.mark.parametrize("network", [Transformer, ResNet])
@@ -81,4 +83,4 @@ def test_the_losses_are_pytorchs(tmp_path, network, optimizer):
     np.testing.assert_allclose(run["outputs/loss"], losses, rtol=1e-4)
     for name, values in module.named_buffers():
         if "running" in name:
-            np.testing.assert_allclose(run[f"outputs/trained.{name}"], values, atol=1e-3)
+            np.testing.assert_allclose(run[f"outputs/trained.{name}"], values, atol=1e-4)

@@ -1,5 +1,7 @@
 """Training follows a perceptron that is written out in NumPy, and PyTorch where that is there."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -140,6 +142,31 @@ def test_a_saved_model_has_the_loss_of_the_next_step(saved, tmp_path, sparsity):
 def test_a_built_in_network_learns_its_random_batch(name, sizes):
     run = train(name, None, steps=4, batch=4, dtype="float16", learning_rate=0.02, **sizes)
     assert run["outputs/loss"][-1] < 0.9 * run["outputs/loss"][0]
+
+
+@pytest.mark.parametrize("method", ["vector", "amp"])
+def test_a_pruned_network_with_a_depthwise_layer_and_dropout_follows_float64(saved, method):
+    rng = np.random.default_rng(1)
+    path = saved(
+        """(float[n, 8, 4, 4] x) => (float[n, 16] y) {
+            c = Conv<group = 8, pads = [1, 1, 1, 1]>(x, taps)
+            flat = Flatten(c)
+            kept = Dropout(flat, ratio, yes)
+            y = MatMul(kept, w)
+        }""",
+        taps=rng.normal(size=(8, 1, 3, 3)) / 3,
+        w=rng.normal(size=(128, 16)) / 8,
+        ratio=0.1,
+        yes=True,
+    )
+    how = {"density": 0.5, "gradw_method": method, "batch": 16, "steps": 8, "learning_rate": 0.1}
+    graph = tfl.build(path, mode="train", tiles=4, **how)
+    run = graph.plan().run("sync")
+    np.testing.assert_allclose(run["outputs/loss"], graph.reference()["loss"], rtol=0.01)
+    assert run["outputs/loss"][-1] < run["outputs/loss"][0] / 2
+    operations = {"gradw", "conv grad weight", "dropout", "scaled add"}
+    assert operations <= set(run["profile/operation"].values)
+    assert json.loads(run.attrs["choices"])["gradw"]["method"] == method
 
 
 @pytest.mark.parametrize(

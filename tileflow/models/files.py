@@ -1,7 +1,6 @@
 """Reading an ONNX file, and bringing it to one form: a recent opset, with no local functions."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.descriptor import FieldDescriptor
 from onnx import helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
@@ -148,11 +146,12 @@ def _check_texts(message: Any) -> None:
     if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
         texts, parts = [message.name], list(message.external_data)
     else:
-        found: dict[int, list[Any]] = defaultdict(list)
+        texts, parts = [], []
         for field, value in message.ListFields():
-            is_single = isinstance(value, str | bytes | int | float) or hasattr(value, "ListFields")
-            found[field.type] += [value] if is_single else value
-        texts, parts = found[FieldDescriptor.TYPE_STRING], found[FieldDescriptor.TYPE_MESSAGE]
+            is_single = isinstance(value, str | bytes) or hasattr(value, "ListFields")
+            if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
+                found: list[Any] = texts if field.type == field.TYPE_STRING else parts
+                found += [value] if is_single else value
     if not all(isinstance(text, str) for text in texts):
         raise ValueError("it is damaged, since a name in it is not text")
     for part in parts:
