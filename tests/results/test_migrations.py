@@ -126,7 +126,7 @@ def test_a_run_of_schema_1_has_no_scopes_and_one_clock(stored):
         if original.attrs["schema_version"] > 1:
             pytest.skip("it has its own")
     profile = tfl.load(path)["profile"].to_dataset()
-    assert {*profile.scope.values, *profile.operation.values} == {""}
+    assert {*profile.scope.values, *profile.operation.values, *profile.codelet.values} == {""}
     assert profile.attrs["tiles_per_clock"] == 4
 
 

@@ -41,11 +41,11 @@ class Migration:
     record: Callable[[dict[str, Any]], dict[str, Any]] = _unchanged
 
 
-def _add_scopes_and_clocks(profile: xr.Dataset) -> xr.Dataset:
-    """Schema 1 had no scopes or operations, and all the tiles of its machine kept one clock."""
-    blank = np.full(profile.sizes["step"], "")
-    labelled = profile.assign_coords(scope=("step", blank), operation=("step", blank.copy()))
-    return labelled.assign_attrs(tiles_per_clock=profile.attrs["tiles"])
+def _add_labels_and_clocks(profile: xr.Dataset) -> xr.Dataset:
+    """Schema 1 gave steps only their names, and all the tiles of its machine kept one clock."""
+    steps = profile.sizes["step"]
+    blanks = {name: ("step", np.full(steps, "")) for name in ("scope", "operation", "codelet")}
+    return profile.assign_coords(blanks).assign_attrs(tiles_per_clock=profile.attrs["tiles"])
 
 
 def _add_code_and_streams(profile: xr.Dataset) -> xr.Dataset:
@@ -63,7 +63,7 @@ def _add_code_and_streams(profile: xr.Dataset) -> xr.Dataset:
 
 
 def _profile_in_schema_2(profile: xr.Dataset) -> xr.Dataset:
-    return _add_code_and_streams(_add_scopes_and_clocks(profile))
+    return _add_code_and_streams(_add_labels_and_clocks(profile))
 
 
 def _add_link_bound(run: xr.DataTree) -> xr.DataTree:

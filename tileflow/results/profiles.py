@@ -14,6 +14,7 @@ from tileflow.plan.memory import CATEGORIES, Memory
 from tileflow.plan.schedules import Schedule
 from tileflow.plan.totals import PHASES, Findings, tiles_per_bin, totals
 from tileflow.results import lazy
+from tileflow.results.codelet_names import codelet_names
 
 # Each variable's dimensions, units and meaning.
 SCHEMA = {
@@ -130,6 +131,7 @@ def profile(schedule: Schedule, memory: Memory, findings: Findings) -> xr.Datase
             "step_name": ("step", [step.name for step in schedule.steps]),
             "scope": ("step", [step.scope for step in schedule.steps]),
             "operation": ("step", [step.operation for step in schedule.steps]),
+            "codelet": ("step", [codelet_names(step.calls) for step in schedule.steps]),
             "tile": tile,
             "ipu": ("tile", tile // target.tiles),
             "worker": np.arange(target.workers),
