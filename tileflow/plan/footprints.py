@@ -17,8 +17,8 @@ from tileflow.plan.supersteps import Superstep, remembered
 def always_live(uses: Counter[Superstep]) -> dict[str, np.ndarray]:
     """The bytes on each tile, by category, of one site's steps with so many uses each.
 
-    Each use has vertices of its own, but they all share the step's code. So do the slices of one
-    step, for which the largest counts.
+    The uses of a step share its code and its vertices, as the calls of an outlined function do. So
+    do the slices of one step, as the turns of a loop do, and the largest of them counts.
     """
     slices = defaultdict(list)
     for step in uses:
@@ -29,10 +29,7 @@ def always_live(uses: Counter[Superstep]) -> dict[str, np.ndarray]:
         exchange_code += np.max([_exchange_code(step) for step in steps], axis=0)
         control_code += np.max([_control_code(step) for step in steps], axis=0)
         control_code += code.CALL_BYTES * uses[first] * takes_part(first)
-        copies = np.max([exchange_load(step).copy_vertices for step in steps], axis=0)
-        state += code.COPY_STATE_BYTES * copies
-    for step, count in uses.items():
-        state += count * _state_bytes(step)
+        state += np.max([_state_bytes(step) for step in steps], axis=0)
     return {
         "meta-info": _table_bytes(uses),
         "vertex state": state,
@@ -73,7 +70,7 @@ def scratch_bytes(step: Superstep) -> list[tuple[str, np.ndarray]]:
 
 @remembered
 def _state_bytes(step: Superstep) -> np.ndarray:
-    nbytes = np.zeros(step.target.total_tiles, np.int64)
+    nbytes = code.COPY_STATE_BYTES * exchange_load(step).copy_vertices
     for call in step.calls:
         np.add.at(nbytes, call.tile, np.asarray(call.cost.state_bytes))
     return nbytes
