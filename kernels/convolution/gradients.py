@@ -1,4 +1,4 @@
-"""The gradients of a convolution: more convolutions for its input, and a product for its weights.
+"""The gradients of a convolution. That of its input is made of further convolutions.
 
 The inputs whose indices leave the same remainder, when they are divided by the stride, make a
 *phase*. Each phase meets only some of the taps, so its gradient is a smaller convolution with a
@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tileflow import Backward, Graph, Tensor, kernels
+from tileflow.kernels.convolution.weight_gradient import weight_gradient
 from tileflow.kernels.depthwise.axes import Axis
-from tileflow.kernels.gradient_tensors import zero_gradient
-from tileflow.kernels.products.dense.operation import Matmul
-from tileflow.kernels.vectors import VECTOR_BYTES
+from tileflow.kernels.gradient_tensors import blank_gradient, zero_gradient
 
 if TYPE_CHECKING:
     from tileflow.kernels.convolution.operation import Convolution
@@ -26,7 +25,7 @@ def convolution_gradients(forward: "Convolution", backward: Backward) -> list[Te
     wants_x, wants_w = backward.wanted
     return [
         _input_gradient(graph, forward, x, w, grad) if wants_x else None,
-        _weight_gradient(graph, forward, x, w, grad) if wants_w else None,
+        weight_gradient(graph, forward, x, w, grad) if wants_w else None,
     ]
 
 
@@ -83,7 +82,8 @@ def _input_gradient(
 
     if all(by_axis) and all(axis.stride == 1 for axis in axes):
         return gradient_of([phase for (phase,) in by_axis])
-    grad_x = zero_gradient(graph, x)
+    has_gaps = any(len(phases) < axis.stride for phases, axis in zip(by_axis, axes, strict=True))
+    grad_x = zero_gradient(graph, x) if has_gaps else blank_gradient(graph, x)
     for phases in itertools.product(*by_axis):
         grad_x[:, *(phase.inputs for phase in phases)] = gradient_of(phases)
     return grad_x
@@ -96,39 +96,3 @@ def _with_channels_swapped(w: Tensor, groups: int) -> Tensor:
     by_group = w.reshape(*kernel, ins, groups, -1)
     swapped = by_group.transpose(*range(rank), rank + 2, rank + 1, rank)
     return swapped.reshape(*kernel, -1, groups * ins)
-
-
-def _weight_gradient(
-    graph: Graph, forward: "Convolution", x: Tensor, w: Tensor, grad: Tensor
-) -> Tensor:
-    """For each group, one product that sums over the batch and the field, as in PopLibs."""
-    groups, positions = forward.groups, math.prod(grad.shape[:-1])
-    windows = _windows(graph, x, forward.axes(x, w), groups).reshape(positions, groups, -1)
-    grad = grad.reshape(positions, groups, -1)
-    product = Matmul(forward.partials, partition=None, sharded=True)
-    grad_w: Tensor
-    if groups == 1:
-        grad_w = graph.apply(product, windows[:, 0].T, grad[:, 0])
-    else:
-        by_group = graph.apply(product, windows.transpose(1, 2, 0), grad.transpose(1, 0, 2))
-        grad_w = by_group.transpose(1, 0, 2)
-    return grad_w.reshape(*w.shape[:-2], -1, w.shape[-1])[..., : w.shape[-2], :]
-
-
-def _windows(graph: Graph, x: Tensor, axes: Sequence[Axis], groups: int) -> Tensor:
-    """[batch, *outputs, group, taps x channels]: all the inputs that each output meets.
-
-    With several taps, zeros make the channels whole vectors, since ragged runs are slow to copy.
-    """
-    x = x.reshape(*x.shape[:-1], groups, -1)
-    has_taps = any(axis.taps > 1 for axis in axes)
-    more_channels = -x.shape[-1] % (VECTOR_BYTES // x.dtype.itemsize) if has_taps else 0
-    padding = [(0, 0), *(axis.padding_met for axis in axes), (0, 0), (0, more_channels)]
-    if any(map(any, padding)):
-        x = kernels.pad(graph, x, padding)
-    for nth, axis in reversed(list(enumerate(axes, 1))):
-        starts = range(0, axis.taps * axis.dilation, axis.dilation)
-        reach = axis.span(axis.outputs, 1) + 1
-        taps = [kernels.slice(graph, x, k, k + reach, axis.stride, nth) for k in starts]
-        x = kernels.concatenate(graph, taps, axis=-1) if len(taps) > 1 else taps[0]
-    return x

@@ -60,6 +60,8 @@ class Convolution(Operation):
     window: Window
     groups: int
     partials: np.dtype
+    # Whether `w` is an activation. Unlike weights, that is not stored as the AMP unit loads it.
+    turns_kernel: bool = False
 
     def axes(self, x: Tensor | np.ndarray, w: Tensor | np.ndarray) -> list[Axis]:
         return self.window.axes(x.shape[1:-1], w.shape[:-2])
@@ -90,6 +92,8 @@ class Convolution(Operation):
         else:
             channel_axis = -1 if layer.x.shape[-1] > 1 else -2  # a group may have only one
             turned = replace(layer, x=laid_along(graph, layer.x, channel_axis))
+            if self.turns_kernel:
+                turned = replace(turned, w=laid_along(graph, layer.w, -3))
             result = spread(ConvolutionWork(graph, turned, self.partials), choice)
         return result.reshape(self.result(x, w).shape)
 

@@ -29,6 +29,9 @@ def normal(*shapes, dtype="float32"):
         ((2, 17, 4), (3, 2, 6), {"stride": 4, "dilation": 2, "padding": [(7, 0)], "groups": 2}),
         ((2, 11, 3), (2, 1, 3), {"stride": 2, "dilation": 3, "groups": 3}),
         ((1, 1, 2), (1, 2, 2), {"stride": 3, "padding": 2}),
+        ((2, 12, 7, 4), (3, 2, 2, 6), {"stride": (3, 1), "dilation": 2, "padding": 1, "groups": 2}),
+        ((3, 8, 11, 2), (2, 5, 2, 3), {"stride": (4, 2)}),
+        ((1, 1, 4, 2), (2, 2, 2, 3), {"stride": 5, "padding": [(3, 0), (1, 1)]}),
         ((1, 4, 3, 5, 2), (2, 1, 3, 2, 3), {"stride": (2, 1, 1), "padding": (0, 2, 1)}),
     ],
 )
@@ -45,6 +48,21 @@ def test_a_strided_input_gradient_does_only_the_forward_arithmetic():
         return float(graph.plan().profile.flops.sum())
 
     assert flops(True) == pytest.approx(2 * flops(False), rel=0.05)
+
+
+@pytest.mark.parametrize("settings", [{}, DATA_PARALLEL])
+def test_a_stem_of_halves_has_gradients(settings):
+    arrays = normal((2, 9, 10, 3), (5, 5, 3, 4), dtype="float16")
+    assert_gradients(partial(kernels.convolution, stride=2, padding=2), *arrays, **settings)
+
+
+def test_a_weight_gradient_does_not_copy_out_every_window():
+    graph = tfl.Graph(tfl.target("gc200", tiles=4))
+    x, w = map(graph.input, "xw", normal((2, 32, 32, 8), (9, 1, 8, 8)))
+    y = kernels.convolution(graph, x, w, padding=[4, 0])
+    graph.output("out", graph.gradients(y, [w], y)[0])
+    windows_bytes = 9 * x.size * x.dtype.itemsize
+    assert graph.plan().profile.tile_bytes.sum("tile").max() < windows_bytes
 
 
 @pytest.mark.parametrize("settings", [{}, DATA_PARALLEL])
