@@ -6,7 +6,9 @@ import numpy as np
 
 from tileflow import Candidates, Choice, Estimate, Graph, Operation, Result, Slicing, Tensor
 from tileflow.columns import ceil_div, split_bounds
+from tileflow.kernels.code_prices import code_cycles
 from tileflow.kernels.counted import FLOAT
+from tileflow.kernels.depthwise.arrivals import usual_home
 from tileflow.kernels.elementwise import operation as elementwise
 from tileflow.kernels.grids import spelt
 from tileflow.kernels.indexing import multi_update, offsets
@@ -42,8 +44,11 @@ class ScatterAdd(Operation):
     def candidates(self, graph: Graph, updates: Tensor, indices: Tensor) -> Candidates:
         lookup, tiles = self._lookup(updates), graph.target.total_tiles
         few, many = (list_partitions(lookup, tiles, many_row_parts=each) for each in (False, True))
-        candidates = _estimate(graph, few)
-        return candidates.followed_by(_estimate(graph, many)) if len(many.cells) else candidates
+        home = usual_home(graph, updates)
+        candidates = _estimate(graph, few, home)
+        if not len(many.cells):
+            return candidates
+        return candidates.followed_by(_estimate(graph, many, home))
 
     def emit(self, graph: Graph, choice: Choice, updates: Tensor, indices: Tensor) -> Tensor:
         partition = Partition(self._lookup(updates), *choice["partition"])
@@ -87,9 +92,25 @@ class ScatterAdd(Operation):
         return rows
 
 
-def _estimate(graph: Graph, partitions: Partition) -> Candidates:
-    lookup, indices, target = partitions.lookup, partitions.share_size, graph.target
+def _fragments(graph: Graph, partitions: Partition, home: np.ndarray | None) -> np.ndarray:
+    """Those in which a cell's updates arrive, if they usually live in boxes of the shape `home`.
+
+    Neighbouring rows stay one fragment only if both ends hold the same columns.
+    """
+    indices = partitions.share_size
+    if home is None:
+        senders = ceil_div(graph.target.total_tiles, partitions.shares)
+        return np.asarray(np.minimum(indices, senders))
+    rows, columns = home
+    row_by_row = indices * np.ceil(partitions.width / columns)
+    return np.where(np.isclose(partitions.width, columns), np.ceil(indices / rows), row_by_row)
+
+
+def _estimate(graph: Graph, partitions: Partition, home: np.ndarray | None) -> Candidates:
+    lookup, indices = partitions.lookup, partitions.share_size
+    fragments = _fragments(graph, partitions, home)
     hits = indices * ceil_div(partitions.part_rows, WORKERS) / lookup.rows
+    slots = multi_update.busy_slots(indices, hits, partitions.width)
     bytes_per_index = INDEX_BYTES + partitions.width * lookup.itemsize
     piece_bytes = partitions.part_rows * partitions.width * FLOAT
     pass_cycles = piece_bytes / VECTOR_BYTES
@@ -101,9 +122,9 @@ def _estimate(graph: Graph, partitions: Partition) -> Candidates:
             )
         },
         main=Estimate(
-            compute_cycles=WORKERS * multi_update.busy_slots(indices, hits, partitions.width),
+            compute_cycles=WORKERS * slots + code_cycles(fragments),
             received_bytes=indices * bytes_per_index,
-            messages=np.minimum(indices, ceil_div(target.total_tiles, partitions.shares)),
+            messages=fragments,
         ),
         slicing=Slicing(
             grains=indices,

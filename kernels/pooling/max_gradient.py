@@ -8,6 +8,7 @@ import numpy as np
 
 from tileflow import Candidates, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.columns import ceil_div
+from tileflow.kernels.code_prices import code_cycles
 from tileflow.kernels.depthwise.arrivals import Arrivals, usual_home, with_few_cells
 from tileflow.kernels.depthwise.axes import Axis
 from tileflow.kernels.depthwise.windows import BATCH, REMEDY, Channels, map_images
@@ -62,10 +63,12 @@ class MaxPoolGradient(Operation):
         )
         landing_bytes = of_x.nbytes + of_y.nbytes + of_grad.nbytes
         each = [of.estimate(turns * WORKERS * slots, landing_bytes) for of in (of_x, of_y, of_grad)]
+        fragments = sum(estimate.messages for estimate in each)
         main = replace(
             each[0],
+            compute_cycles=each[0].compute_cycles + code_cycles(fragments),
             received_bytes=sum(estimate.received_bytes for estimate in each),
-            messages=sum(estimate.messages for estimate in each),
+            messages=fragments,
         )
         held_bytes = turns * cell.prod(axis=0) * channels * itemsize
         return Candidates(options={"partition": grids.on_chip}, main=main, held_bytes=held_bytes)

@@ -11,12 +11,12 @@ import numpy as np
 
 from tileflow import Target
 from tileflow.columns import total
+from tileflow.kernels.code_prices import FRAGMENT_CODE_BYTES
 from tileflow.kernels.rearrangement.arrangements import Arrangement
 from tileflow.kernels.rearrangement.blocks import Order, shared_sizes
 from tileflow.kernels.vectors import VECTOR_BYTES
 
 WORD_BYTES = 4
-FRAGMENT_CODE_BYTES = 10  # the mean of the instructions that send or receive a run
 MOST_PAIRS = 2**16  # of blocks that are compared, to find what stays on its tile
 NEARLY = 0.9  # mean extents count as equal within this ratio, since ragged ends shorten them
 

@@ -10,6 +10,7 @@ from itertools import islice
 import numpy as np
 
 from tileflow import Candidates, Choice, Estimate, Graph, Slicing, Tensor
+from tileflow.kernels.code_prices import CODE_CYCLES
 from tileflow.kernels.rearrangement.arithmetic import TRANSPOSE, TRANSPOSE_A_COPY
 from tileflow.kernels.rearrangement.costs import STATE_BYTES, grain
 from tileflow.kernels.rearrangement.estimates import Estimator
@@ -22,7 +23,6 @@ PLAIN = 0
 MOST_PIECES_RATIO = 3
 MOST_SLICES = 8  # since each has about as many pieces to plan as the whole
 MARGIN = 1.1  # by which a route must beat the plain copy, since the estimates are rough
-CODE_CYCLES = 0.1  # that a byte of a route's code counts for, since it stays in memory for good
 # A route with more code than this is a last resort. It is one element of a Mk2's memory, or as
 # large a share of a larger what-if tile.
 MOST_CODE_BYTES, MOST_CODE_SHARE = 16 * 1024, 16 / 624
