@@ -11,6 +11,9 @@ from tileflow import Backward, Graph, Tensor, TileflowError, kernels
 from tileflow.kernels.elementwise import operation
 from tileflow.kernels.gradient_tensors import blank_gradient
 from tileflow.kernels.scalars import Numbers, Scalar, merged
+from tileflow.kernels.vectors import VECTOR_BYTES
+
+FEW_TERMS = 64  # of a sum, which a tile can receive in one stage
 
 
 def summed_to(graph: Graph, grad: Tensor, operand: Tensor) -> Tensor:
@@ -21,9 +24,19 @@ def summed_to(graph: Graph, grad: Tensor, operand: Tensor) -> Tensor:
         return kernels.cast(graph, grad, operand.dtype).reshape(operand.shape)
     if not grad.size:
         return kernels.fill(graph, graph.clone("zeros", operand), 0)
-    its_shape = (1,) * (grad.ndim - operand.ndim) + operand.shape
-    axes = [axis for axis, size in enumerate(its_shape) if size != grad.shape[axis]]
+    axes = broadcast_axes(grad, operand)
+    # Where there are few terms and sums enough for every tile, a tile holds hardly two terms of one
+    # sum. It then gains nothing by reducing what it holds, so the terms themselves are sent.
+    is_wide = operand.size * operand.dtype.itemsize >= graph.target.tiles * VECTOR_BYTES
+    if is_wide and grad.size // operand.size <= FEW_TERMS and axes[-1] < grad.ndim - 1:
+        return kernels.sum(graph, grad, axes, operand.dtype).reshape(operand.shape)
     return kernels.reduce(graph, grad, "sum", axes, dtype=operand.dtype).reshape(operand.shape)
+
+
+def broadcast_axes(grad: Tensor, operand: Tensor) -> tuple[int, ...]:
+    """The axes of a gradient along which an operand was repeated."""
+    its_shape = (1,) * (grad.ndim - operand.ndim) + operand.shape
+    return tuple(axis for axis, size in enumerate(its_shape) if size != grad.shape[axis])
 
 
 def repeated_over(graph: Graph, grad: Tensor, like: Tensor) -> Tensor:

@@ -176,3 +176,11 @@ def test_a_bias_is_summed_across_replicas():
         target=tfl.target("gc200", ipus=2, tiles=4),
         parallel="data",
     )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(5, 8), (3, 1, 8)])
+def test_a_wide_operand_that_few_samples_share_has_a_gradient(shape, dtype):
+    rng = np.random.default_rng(0)
+    x, table = (rng.normal(size=size).astype(dtype) for size in ((3, 5, 8), shape))
+    assert_gradients(kernels.multiply, x, table)
