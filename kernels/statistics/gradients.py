@@ -1,14 +1,24 @@
 """The gradients of reductions, softmax and the norms. Each lies where the forward operand does."""
 
-import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tileflow import Backward, Graph, Tensor, kernels
-from tileflow.kernels.elementwise.gradients import repeated_over, summed_to
+from tileflow.kernels.elementwise.gradients import broadcast_axes, repeated_over, summed_to
 from tileflow.kernels.gradient_tensors import copied_beside
 from tileflow.kernels.reduction.axes import with_kept_axes
-from tileflow.kernels.statistics import operations
+from tileflow.kernels.statistics.joint import (
+    InverseRoot,
+    JointSums,
+    Whitening,
+    term_count,
+    unstacked,
+)
+
+if TYPE_CHECKING:
+    from tileflow.kernels.statistics.operations import Norm
 
 
 def of_reduce(function: str, axes: tuple[int, ...], backward: Backward) -> list[Tensor]:
@@ -17,7 +27,7 @@ def of_reduce(function: str, axes: tuple[int, ...], backward: Backward) -> list[
     if function == "sum":
         return [repeated_over(graph, grad, x)]
     if function == "mean":
-        count = math.prod(x.shape[axis] for axis in axes)
+        count = term_count(x, axes)
         return [repeated_over(graph, kernels.cast(graph, grad, np.float32) * (1 / count), x)]
     if function == "sum_of_squares":
         return [x * kernels.cast(graph, grad * 2, x.dtype)]
@@ -43,46 +53,52 @@ def of_softmax(axis: int, is_log: bool, backward: Backward) -> list[Tensor]:
     return [weighted]
 
 
-def of_norm(norm: "operations.Norm", backward: Backward) -> list[Tensor | None]:
+def of_norm(norm: "Norm", backward: Backward) -> list[Tensor | None]:
     """As PopART does, it whitens x again, so that only x need be kept."""
     graph, (x, *parameters), wanted = backward.graph, backward.operands, backward.wanted
-    found: list[Tensor | None] = [None] * len(wanted)
     if not x.size:
-        return found
-    if norm.has_beta and wanted[-1]:
-        found[-1] = summed_to(graph, backward.grad, parameters[-1])
-    wants_gamma = norm.has_gamma and wanted[1]
-    if not (wanted[0] or wants_gamma):
-        return found
-
-    def mean(terms: Tensor) -> Tensor:
-        return kernels.reduce(graph, terms, "mean", norm.axes, keepdims=True)
-
-    centred = x - mean(x) if norm.is_centred else x
-    factor = graph.apply(operations.InverseDeviation(norm.axes, norm.epsilon), centred)
-    whitened = kernels.multiply(graph, centred, factor, in_place=norm.is_centred)
+        return [None] * len(wanted)
+    whitening = graph.apply(Whitening(norm.axes, norm.epsilon, norm.is_centred), x)
+    *mean, factor = unstacked(whitening, norm.axes)
+    whitened = _whitened(x, mean[0], factor) if mean else x * factor
     grad = copied_beside(graph, backward.grad, x)
     product = whitened * grad
-    if wants_gamma:
-        found[1] = summed_to(graph, product, parameters[0])
-    if wanted[0]:
-        if norm.has_gamma:
-            grad *= parameters[0]
-            is_spare = parameters[0].size < x.size  # or else it is the gradient of gamma
-            product = kernels.multiply(graph, product, parameters[0], in_place=is_spare)
-        whitened *= mean(product)
-        if norm.is_centred:
-            grad -= mean(grad)
-        grad -= whitened
-        found[0] = kernels.multiply(graph, grad, factor, in_place=True)
-    return found
+    terms = [product] * norm.has_gamma + [grad] * norm.has_beta
+    of_parameters = _of_parameters(graph, terms, parameters, wanted[1:])
+    if not wanted[0]:
+        return [None, *of_parameters]
+
+    # A parameter that is as large as x has its terms for its gradient, so those must stay.
+    is_spare = all(each.size < x.size for each in parameters)
+    if norm.has_gamma:
+        product = kernels.multiply(graph, product, parameters[0], in_place=is_spare)
+        grad = kernels.multiply(graph, grad, parameters[0], in_place=is_spare)
+    averaging = JointSums(norm.axes, x.dtype, scale=-1 / term_count(x, norm.axes))
+    sources = [product, grad] if norm.is_centred else [product]
+    negated_means = unstacked(graph.apply(averaging, *sources), norm.axes)
+    return [_unwhitened(whitened, grad, negated_means, factor), *of_parameters]
+
+
+def _of_parameters(
+    graph: Graph, terms: list[Tensor], parameters: list[Tensor], wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """The gradients of gamma and beta. If they are alike, one reduction finds both."""
+    if len(parameters) == 2 and all(wanted) and parameters[0].shape == parameters[1].shape:
+        shape, dtype = parameters[0].shape, parameters[0].dtype
+        if axes := broadcast_axes(terms[0], parameters[0]):
+            sums = graph.apply(JointSums(axes, dtype), *terms)
+            return [each.reshape(shape) for each in unstacked(sums, axes)]
+    return [
+        summed_to(graph, its_terms, parameter) if is_wanted else None
+        for its_terms, parameter, is_wanted in zip(terms, parameters, wanted, strict=True)
+    ]
 
 
 def of_batch_norm(epsilon: float, backward: Backward) -> list[Tensor | None]:
     """For inference, where the mean and the variance are operands like any other."""
     graph, grad, (x, gamma, beta, mean, variance) = backward.graph, backward.grad, backward.operands
     wants_x, wants_gamma, wants_beta, wants_mean, wants_variance = backward.wanted
-    inverse = _inverse_root(graph, variance, epsilon, x.dtype)
+    inverse = graph.apply(InverseRoot(epsilon, x.dtype), variance)
     factor = inverse * gamma
     if wants_beta or wants_mean:
         of_beta = summed_to(graph, grad, beta)
@@ -101,33 +117,40 @@ def of_batch_statistics_norm(epsilon: float, backward: Backward) -> list[Tensor 
     """The gradient of x includes its effect through the statistics, so they get none."""
     graph, grad, (x, gamma, _, mean, variance) = backward.graph, backward.grad, backward.operands
     wants_x, wants_gamma, wants_beta, _, _ = backward.wanted
-    inverse = _inverse_root(graph, variance, epsilon, x.dtype)
-    whitened = _whitened(x, kernels.cast(graph, mean, x.dtype), inverse)
-    of_gamma, of_beta = (
-        kernels.reduce(graph, terms, "sum", tuple(range(x.ndim - 1)), dtype=np.float32)
-        for terms in (whitened * grad, grad)
-    )
+    inverse = graph.apply(InverseRoot(epsilon, x.dtype), variance)
+    whitened = _whitened(x, _as_type(graph, mean, x.dtype), inverse)
+    summing = JointSums(tuple(range(x.ndim - 1)), np.dtype(np.float32))
+    sums = graph.apply(summing, whitened * grad, grad).reshape(2, -1)  # for gamma, and for beta
+    grad_x = None
     if wants_x:
         share = x.shape[-1] / x.size  # that one term has in its channel's mean
-        whitened *= kernels.cast(graph, of_gamma * -share, x.dtype)
-        whitened += grad
-        whitened -= kernels.cast(graph, of_beta * share, x.dtype)
-        whitened *= inverse * gamma
-    return [
-        whitened if wants_x else None,
-        kernels.cast(graph, of_gamma, x.dtype) if wants_gamma else None,
-        kernels.cast(graph, of_beta, x.dtype) if wants_beta else None,
-        None,
-        None,
-    ]
+        negated_means = _as_type(graph, sums * -share, x.dtype)
+        grad_x = _unwhitened(whitened, grad, [negated_means[0], negated_means[1]], inverse * gamma)
+    if wants_gamma or wants_beta:
+        sums = _as_type(graph, sums, x.dtype)
+    return [grad_x, sums[0] if wants_gamma else None, sums[1] if wants_beta else None, None, None]
 
 
-def _inverse_root(graph: Graph, variance: Tensor, epsilon: float, dtype: np.dtype) -> Tensor:
-    widened = kernels.cast(graph, variance, np.float32)
-    return kernels.cast(graph, kernels.rsqrt(graph, widened + epsilon), dtype)
+def _as_type(graph: Graph, x: Tensor, dtype: np.dtype) -> Tensor:
+    return x if x.dtype == dtype else kernels.cast(graph, x, dtype)
 
 
 def _whitened(x: Tensor, mean: Tensor, inverse_deviation: Tensor) -> Tensor:
     centred = x - mean
     centred *= inverse_deviation
     return centred
+
+
+def _unwhitened(
+    whitened: Tensor, grad: Tensor, negated_means: list[Tensor], factor: Tensor
+) -> Tensor:
+    """The gradient of x, which takes the place of `whitened`.
+
+    The means are those of `whitened * grad` and, if the norm is centred, of `grad`.
+    """
+    whitened *= negated_means[0]
+    whitened += grad
+    for offset in negated_means[1:]:
+        whitened += offset
+    whitened *= factor
+    return whitened

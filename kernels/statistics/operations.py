@@ -10,11 +10,11 @@ import numpy as np
 from tileflow import Backward, Choice, Graph, Operation, Replication, Result, Tensor
 from tileflow.kernels.elementwise import kernels as elementwise
 from tileflow.kernels.elementwise.operation import apply_function
-from tileflow.kernels.indexing.kernels import concatenate
 from tileflow.kernels.statistics import gradients
 from tileflow.kernels.statistics.deviation import inverse_deviation
 from tileflow.kernels.statistics.jobs import Combine
-from tileflow.kernels.statistics.spreading import Statistic, reduced
+from tileflow.kernels.statistics.joint import by_first_axis, term_count, whitening
+from tileflow.kernels.statistics.spreading import Statistic, reduced, stacked
 
 FLOAT32 = np.dtype(np.float32)
 
@@ -52,11 +52,11 @@ class Reduce(Operation):
         return gradients.of_reduce(self.function, self.axes, backward)
 
     def replication(self, chips: int, x: Tensor) -> Replication | None:
-        return _by_first_axis(self.axes, x)
+        return by_first_axis(self.axes, x)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
         combine, _ = _FUNCTIONS[self.function]
-        scale = 1 / _term_count(x, self.axes) if self.function == "mean" else 1.0
+        scale = 1 / term_count(x, self.axes) if self.function == "mean" else 1.0
         dtype = self.dtype if combine.is_sum else x.dtype
         (total,) = reduced(graph, x, self.axes, [Statistic(self.function, combine, dtype, scale)])
         return elementwise.cast(graph, total.reshape(self.result(x).shape), self.dtype)
@@ -85,7 +85,7 @@ class Softmax(Operation):
         return gradients.of_softmax(self.axis, self.is_log, backward)
 
     def replication(self, chips: int, x: Tensor) -> Replication | None:
-        return _by_first_axis((self.axis,), x)
+        return by_first_axis((self.axis,), x)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
         axes = (self.axis,)
@@ -112,7 +112,7 @@ class LogSumExp(Operation):
         return np.asarray(np.logaddexp.reduce(x, axis=1))
 
     def replication(self, chips: int, x: Tensor) -> Replication | None:
-        return _by_first_axis((1,), x)
+        return by_first_axis((1,), x)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
         _place_in_whole_rows(graph, x, (1,))
@@ -156,7 +156,7 @@ class Norm(Operation):
         return gradients.of_norm(self, backward)
 
     def replication(self, chips: int, x: Tensor, *parameters: Tensor) -> Replication | None:
-        return _by_first_axis(self.axes, x, parameters)
+        return by_first_axis(self.axes, x, parameters)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor, *parameters: Tensor) -> Tensor:
         if not x.size:
@@ -170,16 +170,9 @@ class Norm(Operation):
         return y
 
     def _whitened(self, graph: Graph, x: Tensor) -> Tensor:
-        """The mean is kept in the type of `x`, and the mean of the squares in float32."""
-        scale = 1 / _term_count(x, self.axes)
-        of_squares = Statistic("mean square", Combine.ADD_SQUARE, FLOAT32, scale)
-        if not self.is_centred:
-            (power,) = reduced(graph, x, self.axes, [of_squares])
-            factor = inverse_deviation(graph, power, None, self.epsilon, x.dtype)
+        mean, factor = whitening(graph, x, self.axes, self.epsilon, self.is_centred)
+        if mean is None:
             return elementwise.multiply(graph, x, factor)
-        of_terms = Statistic("mean", Combine.ADD, x.dtype, scale)
-        mean, power = reduced(graph, x, self.axes, [of_terms, of_squares])
-        factor = inverse_deviation(graph, power, mean, self.epsilon, x.dtype)
         centred = elementwise.subtract(graph, x, mean)
         return elementwise.multiply(graph, centred, factor, in_place=True)
 
@@ -201,7 +194,7 @@ class BatchNorm(Operation):
         return gradients.of_batch_norm(self.epsilon, backward)
 
     def replication(self, chips: int, x: Tensor, *parameters: Tensor) -> Replication | None:
-        return _by_first_axis((x.ndim - 1,), x, parameters)
+        return by_first_axis((x.ndim - 1,), x, parameters)
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor, *parameters: Tensor) -> Tensor:
         """As PopART does, it folds the parameters into a factor and an offset for each channel."""
@@ -234,57 +227,19 @@ class Moments(Operation):
 
     def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
         axes = tuple(range(x.ndim - 1))
-        scale = 1 / _term_count(x, axes)
-        of_terms = Statistic("mean", Combine.ADD, FLOAT32, scale)
+        scale = 1 / term_count(x, axes)
+        of_terms = Statistic("moments", Combine.ADD, FLOAT32, scale)
         of_squares = Statistic("mean square", Combine.ADD_SQUARE, FLOAT32, scale)
-        mean, power = (
-            each.reshape(1, -1) for each in reduced(graph, x, axes, [of_terms, of_squares])
-        )
+        moments = stacked(graph, [x, x], axes, [of_terms, of_squares]).reshape(2, -1)
+        mean, power = moments[0], moments[1]
         elementwise.subtract(graph, power, elementwise.square(graph, mean), in_place=True)
-        return concatenate(graph, [mean, elementwise.relu(graph, power)])
-
-
-@dataclass(frozen=True)
-class InverseDeviation(Operation):
-    """`1 / sqrt(mean(x * x) + epsilon)` along some axes, which stay with a size of 1."""
-
-    axes: tuple[int, ...]
-    epsilon: float
-
-    def result(self, x: Tensor) -> Result:
-        shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
-        return Result(self.name, shape, x.dtype)
-
-    def reference(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(1 / np.sqrt(np.square(x).mean(self.axes, keepdims=True) + self.epsilon))
-
-    def replication(self, chips: int, x: Tensor) -> Replication | None:
-        return _by_first_axis(self.axes, x)
-
-    def emit(self, graph: Graph, choice: Choice, x: Tensor) -> Tensor:
-        scale = 1 / _term_count(x, self.axes)
-        of_squares = Statistic("mean square", Combine.ADD_SQUARE, FLOAT32, scale)
-        (power,) = reduced(graph, x, self.axes, [of_squares])
-        return inverse_deviation(graph, power, None, self.epsilon, x.dtype)
-
-
-def _term_count(x: Tensor, axes: tuple[int, ...]) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
-
-
-def _by_first_axis(
-    axes: tuple[int, ...], x: Tensor, parameters: Sequence[Tensor] = ()
-) -> Replication | None:
-    """If the first axis is kept, chips that each hold a part of it need nothing of the rest."""
-    if not x.ndim or 0 in axes:
-        return None
-    has_first_axis = (each.ndim == x.ndim and each.shape[0] == x.shape[0] for each in parameters)
-    return Replication((True, *has_first_axis))
+        apply_function(graph, "relu", x=power, in_place=True)
+        return moments
 
 
 def _place_in_whole_rows(graph: Graph, x: Tensor, axes: tuple[int, ...]) -> None:
     """Map an unmapped `x` so that nothing need be exchanged, if it has a row for every tile."""
-    length, tiles = _term_count(x, axes), graph.target.total_tiles
+    length, tiles = term_count(x, axes), graph.target.total_tiles
     are_last = axes[0] == x.ndim - len(axes)
     is_packed = all(x.strides[k] == math.prod(x.shape[k + 1 :]) for k in range(x.ndim))
     if graph.may_place(x) and are_last and is_packed and x.size // length >= tiles:

@@ -42,7 +42,8 @@ class Stage:
     is_last: bool  # so that it makes each output just once
 
     @staticmethod
-    def combining(runs: Runs) -> "Stage":
+    def combining(runs: Runs, rotation: int) -> "Stage":
+        """`rotation` says which of the tiles that made a section's terms gets its first job."""
         cells = _Cells.of(runs)
         deepest = cells.depth.max()
         is_last = bool(deepest <= MOST_TERMS)
@@ -66,7 +67,8 @@ class Stage:
             for k in (share, share + 1)
         )
         # Successive cells begin with different tiles, since the same ones often made them all.
-        tile = cells.term_tile[first_term + (share * depth // shares[section] + cell) % depth]
+        nth_maker = (share * depth // shares[section] + cell + rotation) % depth
+        tile = cells.term_tile[first_term + nth_maker]
 
         order = np.argsort(tile, kind="stable")
         made = Runs(tile[order], (cells.first_output[cell] + left)[order], (right - left)[order])

@@ -1,6 +1,7 @@
 """The steps of a reduction: each tile reduces what it holds, and only partial results travel."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,26 +39,57 @@ def reduced(
     blocks = Blocks.of(x, is_reduced)
     kept_shape = [x.shape[axis] for axis in blocks.kept_axes]
     results = [graph.tensor(each.name, kept_shape, each.dtype) for each in statistics]
-    jobs = blocks.jobs()
-    if (jobs.outer * jobs.inner).sum() == results[0].size:
-        outs = [blocks.outputs(result) for result in results]
-        step = _Step(blocks.tile, jobs, blocks.tile, blocks.tile, is_first=True, is_last=True)
-        step.emit(graph, results[0].name, statistics, [blocks.terms(x)] * len(outs), outs)
-    else:
-        _in_stages(graph, x, blocks, statistics, results)
+    _reduce(graph, [x] * len(results), blocks, statistics, results)
     return [result.transpose(*np.argsort(blocks.kept_axes)).reshape(shape) for result in results]
 
 
-def _in_stages(
-    graph: Graph, x: Tensor, blocks: Blocks, statistics: Sequence[Statistic], results: list[Tensor]
+def stacked(
+    graph: Graph, sources: Sequence[Tensor], axes: tuple[int, ...], statistics: Sequence[Statistic]
+) -> Tensor:
+    """A statistic of each source, stacked along the first of `axes`. The others have a size of 1.
+
+    The sources have one shape and are not empty, and the statistics have one type. All are found in
+    the same steps, on the tiles of the first source.
+    """
+    first, count = sources[0], len(statistics)
+    x, is_reduced = with_joined_axes(first, axes)
+    blocks = Blocks.of(x, is_reduced)
+    kept_shape = [x.shape[axis] for axis in blocks.kept_axes]
+    table = graph.tensor(statistics[0].name, (count, *kept_shape), statistics[0].dtype)
+    joined = [each.reshape(x.shape) for each in sources]
+    # A channel's parameters and all their small steps follow its statistics. So layers of different
+    # shapes begin on different tiles, or the first tile would have the code of them all.
+    rotation = zlib.crc32(repr(first.shape).encode())
+    _reduce(graph, joined, blocks, statistics, [table[k] for k in range(count)], rotation)
+
+    shape = [1 if axis in axes else size for axis, size in enumerate(first.shape)]
+    del shape[axes[0]]
+    in_order = table.transpose(0, *(1 + np.argsort(blocks.kept_axes))).reshape(count, *shape)
+    return in_order.transpose(*range(1, axes[0] + 1), 0, *range(axes[0] + 1, first.ndim))
+
+
+def _reduce(
+    graph: Graph,
+    sources: list[Tensor],
+    blocks: Blocks,
+    statistics: Sequence[Statistic],
+    results: list[Tensor],
+    rotation: int = 0,
 ) -> None:
-    runs, terms = Runs(*blocks.output_runs(x)), [blocks.terms(x)] * len(results)
-    step = _Step(blocks.tile, blocks.jobs(), blocks.tile, runs.tile, is_first=True, is_last=False)
+    """Map and write the results. Each statistic has its own source, and `blocks` cuts them all."""
+    jobs, terms = blocks.jobs(), list(map(blocks.terms, sources))
+    if (jobs.outer * jobs.inner).sum() == results[0].size:
+        step = _Step(blocks.tile, jobs, blocks.tile, blocks.tile, is_first=True, is_last=True)
+        step.emit(graph, results[0].name, statistics, terms, list(map(blocks.outputs, results)))
+        return
+
+    runs = Runs(*blocks.output_runs(sources[0]))
+    step = _Step(blocks.tile, jobs, blocks.tile, runs.tile, is_first=True, is_last=False)
     while not step.is_last:
         size = int(runs.length.sum())
         partials = [graph.tensor(f"partial {s.name}", (size,), s.partial_type) for s in statistics]
         step.emit(graph, partials[0].name, statistics, terms, list(map(runs.of_partials, partials)))
-        stage = Stage.combining(runs)
+        stage = Stage.combining(runs, rotation)
         runs, terms = stage.made, [stage.terms(each) for each in partials]
         term_tile = np.repeat(runs.tile, stage.depth)
         step = _Step(runs.tile, stage.jobs(), term_tile, runs.tile, False, stage.is_last)
