@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import dask
 import matplotlib
 import numpy as np
 import pytest
@@ -36,6 +37,18 @@ def client():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def fragile():
+    """A cluster of its own, for tests that kill its Dask workers."""
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        LocalCluster(n_workers=2, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client

@@ -16,7 +16,7 @@ def hardware_mask(occasion: Occasion, keep: float, modifier: int | None) -> np.n
     """
     graph, result = occasion.graph, occasion.result
     tile, regions, _ = result.alongside(occasion.operands[0])
-    tiles, region_counts = np.unique(tile, return_counts=True)
+    tiles, region_counts = np.unique(occasion.first_tile + tile, return_counts=True)
     workers = occasion.workers[tiles]
     if modifier is not None:
         seeded = numerics.seed_workers(tiles, graph.seed, modifier + occasion.iteration)

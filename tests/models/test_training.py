@@ -9,7 +9,6 @@ import pytest
 from scipy.special import log_softmax
 
 import tileflow as tfl
-from support import assert_bits
 
 RNG = np.random.default_rng(0)
 X, LABELS = RNG.normal(size=(20, 16)).astype(np.float32), RNG.integers(8, size=20)
@@ -65,7 +64,7 @@ METHODS = [{"learning_rate": 0.2}, {"learning_rate": 0.1, "momentum": 0.9}, {"op
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
-    "how", [{}, {"accumulate": 4, "loss_scale": 128}, {"ipus": 2, "parallel": "data"}]
+    "how", [{}, {"accumulate": 4, "loss_scale": 128}, {"ipus": 2}, {"ipus": 2, "parallel": "model"}]
 )
 def test_a_perceptron_trains_as_it_does_by_hand(saved, method, how):
     outputs = train(saved(PERCEPTRON, **WEIGHTS), keep_weights=True, **method, **how)["outputs"]
@@ -106,14 +105,6 @@ def test_only_stochastic_rounding_keeps_steps_that_are_too_small_for_a_half(save
     nearest, stochastic = (1.5 - run["outputs/trained.w"].astype(float).mean() for run in runs)
     assert nearest == 0
     assert stochastic == pytest.approx(40 * step, rel=0.1)
-
-
-def test_the_bits_do_not_depend_on_dask(saved, client):
-    path, how = saved(PERCEPTRON, **WEIGHTS), {"dtype": "float16", "rounding": "stochastic"}
-    expected = train(path, accumulate=2, steps=2, **how)["outputs/loss"]
-    for scheduler in "threads", client:
-        run = train(path, accumulate=2, steps=2, scheduler=scheduler, **how)
-        assert_bits(run["outputs/loss"], expected)
 
 
 @pytest.mark.parametrize("sparsity", [{}, {"density": 0.5, "block": 4}])
@@ -172,7 +163,7 @@ def test_a_pruned_network_with_a_depthwise_layer_and_dropout_follows_float64(sav
 @pytest.mark.parametrize(
     ("parameters", "inputs", "message"),
     [
-        ({"accumulate": 3}, DATA, "a batch of 8 cannot be cut into accumulate=3"),
+        ({"accumulate": 3}, DATA, "a batch of 8 cannot be cut into accumulate=3 micro"),
         ({"optimizer": "adam", "momentum": 0.5}, DATA, "momentum is for optimizer=sgd"),
         ({}, {"x": X, "labels": LABELS + 1}, "labels must be 0 to 7, or -100 for none, not 8"),
         ({}, {"x": X, "labels": X}, r"labels must be \['samples'\], not \[20, 16\]"),

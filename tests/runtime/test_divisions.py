@@ -13,7 +13,8 @@ from tileflow.runtime.divisions import Pace, task_width
 @pytest.mark.parametrize(
     ("tiles", "threads", "pace", "width"),
     [
-        (64, 2, Pace(250, 400_000), 1),
+        (64, 2, Pace(20, 32_000), 1),  # a short program on few tiles
+        (64, 2, Pace(250, 400_000), 64),
         (1472, 2, Pace(250, 400_000), 736),  # small steps: a task for each thread
         (1472, 64, Pace(250, 400_000), 491),  # and more threads would wait for Python
         (1472, 2, Pace(250, 40_000_000), 184),  # large steps

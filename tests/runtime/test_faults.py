@@ -20,16 +20,6 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_pe
 pytestmark = pytest.mark.filterwarnings("ignore:waiting for:tileflow.TileflowWarning")
 
 
-@pytest.fixture(scope="module")
-def fragile():
-    with (
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
-        LocalCluster(n_workers=2, **LOOPBACK) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
-
-
 def noisy_loop(folder, deaths):
     """Dropout in a repeat. In each iteration of `deaths`, tile 2 kills its process once."""
     home = os.getpid()

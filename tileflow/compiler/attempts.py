@@ -50,7 +50,7 @@ def attempt(placer: Placer, settled: list[Placed | None], lowered: dict[Any, Rou
     block = Block(1, assembler.body(program.statements))
     for output in program.outputs.values():
         placer.placed_or_linear(output.variable)
-    linker = Linker(program.target, program.settings, placer.placed_or_linear)
+    linker = Linker(program.target, program.settings, placer.placed_or_linear, program.replicas)
     schedule = linker.link(_sources(placer), block, program.outputs)
     extents = {
         statement: linker.extents[invocation]
@@ -143,6 +143,8 @@ class _Assembler:
             if isinstance(statement.action, Repeat):
                 body += self._loop(statement.action, statement)
             elif invocations := self._invocations(statement):
+                for invocation in invocations:
+                    invocation.turns = statement.turns
                 self.main_invocations[statement] = invocations[-1]
                 body += invocations
         return body
@@ -193,8 +195,9 @@ class _Assembler:
             variables[emitted.result] = placed.result
         invocation = Invocation(emitted.routine, placed.site, variables, scope, name, rename)
         method = placed.solution.method.operation
+        invocation.spans_replicas = method.spans_replicas
         if type(method).foresee is not Operation.foresee:
-            invocation = replace(invocation, foresee=method.foresee, operands=_whole(placed))
+            invocation.foresee, invocation.operands = method.foresee, _whole(placed)
         self.owners[invocation] = placed
         return invocation
 

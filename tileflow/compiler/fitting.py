@@ -12,8 +12,9 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,10 @@ from tileflow.compiler.problems import Problem
 from tileflow.compiler.solver import STEP_EFFORT, Solver
 from tileflow.errors import TileflowError
 from tileflow.graph.programs import Program
+from tileflow.graph.statements import Application, MapLike, Statement
+from tileflow.graph.steps import Copy
 from tileflow.plan.lowering import Routine
+from tileflow.plan.routines import routine_cycles
 
 MOST_ROUNDS = 10  # of tightening, from each start
 # Estimates are not exact, so a budget may need to fall by more than the bytes that were over.
@@ -82,6 +86,7 @@ class Compiler:
         # The first operations, whose layouts someone has seen. Only their slices can still change.
         self._settled: list[Placed | None] = []
         self._input_copies: InputCopies = {}
+        self._tried: list[Placed | None] = []  # held, so that the solver remembers their steps
 
     def settle(self, operations: int) -> None:
         """Place the first operations now, without knowing what follows, and for good."""
@@ -98,6 +103,21 @@ class Compiler:
         other_inputs = max(0, self._program.input_bytes - problem.operand_bytes)
         return replace(alone, nbytes=alone.nbytes - other_inputs / target.total_tiles)
 
+    def cycles_alone(self, statements: Sequence[Statement]) -> np.ndarray:
+        """Place some statements for a trial, as a first attempt would, and time each of them."""
+        program, budgets = self._program, Budgets(self._solver, first_aim(self._program))
+        placer = Placer(program, self._solver, budgets.of, may_copy_inputs=False)
+        deciding = (each for each in statements if isinstance(each.action, Application | MapLike))
+        placed = {each: placer.place(each) for each in deciding}
+        for each in statements:
+            if isinstance(copy := each.action, Copy):
+                placed[each] = placer.copy(copy.source, copy.destination, each.chips, copy.is_plain)
+        self._tried = [placed.get(each) for each in statements]
+        cycles = cache(partial(routine_cycles, machine=program.target))
+        return np.array(
+            [cycles(x.solution.emitted.routine, x.site) if x else 0 for x in self._tried]
+        )
+
     def try_plan(self) -> Attempt:
         """The first attempt that fits, or else the one that comes nearest. Nothing is settled."""
         search = _Search(self._program, self._solver, self._settled, self._input_copies)
@@ -111,6 +131,7 @@ class Compiler:
         _make_final(best.placer)
         self._settled, self._input_copies = best.operations, best.placer.input_copies
         self._solver.forget_candidates()
+        self._tried = []
         return best
 
 

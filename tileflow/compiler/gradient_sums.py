@@ -1,5 +1,6 @@
 """The gradient of each variable, summed from what the operations that read its views contribute."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from tileflow.graph.mappings import Variable
 from tileflow.graph.programs import Program
 from tileflow.graph.tensors import Tensor, is_whole, tensor_of
+
+Receiver = Callable[[Tensor, Tensor], None]  # takes a view, and a term of that view's gradient
 
 
 class GradientSums:
@@ -16,8 +19,9 @@ class GradientSums:
     therefore changed in place only if it is a *buffer*: a tensor made here, that nobody has seen.
     """
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, receivers: Mapping[Variable, Receiver]) -> None:
+        """The variables that have a receiver get no sum here."""
+        self._program, self._receivers = program, receivers
         self._sums: dict[Variable, Tensor] = {}
         self._buffered: set[Variable] = set()
 
@@ -36,7 +40,12 @@ class GradientSums:
 
     def add(self, view: Tensor, contribution: Tensor) -> None:
         variable, contribution = view.variable, _unlabelled(contribution)
-        if order := _WholeOrder.of(view):
+        order, receive = _WholeOrder.of(view), self._receivers.get(variable)
+        if receive and order:
+            receive(tensor_of(variable), order.to_variable(contribution))
+        elif receive:
+            receive(view, contribution)
+        elif order:
             whole = order.to_variable(contribution)
             self._sums[variable] = self._sums[variable] + whole if variable in self else whole
             self._buffered.discard(variable)

@@ -4,12 +4,12 @@ Each operation turns the gradient of its result into those of its operands. This
 which are wanted, and refuses a gradient that would read a value that has since been overwritten.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import tileflow
-from tileflow.compiler.gradient_sums import GradientSums
+from tileflow.compiler.gradient_sums import GradientSums, Receiver
 from tileflow.errors import TileflowError
 from tileflow.graph.candidates import FaultyOperation
 from tileflow.graph.mappings import Variable
@@ -28,7 +28,7 @@ def gradients(
     """See `Graph.gradients`."""
     _check(program, y, sources, grad)
     visits = list(_visits(program.statements_so_far(), {x.variable for x in sources}))
-    walk = _Walk(program)
+    walk = _Walk(program, {})
     if grad is None:
         grad = program.clone("ones", y)
         grad[...] = 1
@@ -42,6 +42,21 @@ def gradients(
         walk.step_back(visit)
     each = (found[k] if k in found else walk.sums.of(x) for k, x in enumerate(sources))
     return [gradient.labelled_as(x) for gradient, x in zip(each, sources, strict=True)]
+
+
+def add_gradients(
+    program: Program, y: Tensor, sources: Sequence[Tensor], grad: Tensor, receive: Receiver
+) -> None:
+    """The same for sources that nothing writes, but `receive` gets each use's term as it is made.
+
+    A caller that adds the terms to accumulators thus never holds more than one of them.
+    """
+    variables = {x.variable for x in sources}
+    visits = list(_visits(program.statements_so_far(), variables))
+    walk = _Walk(program, dict.fromkeys(variables, receive))
+    walk.sums.add(y, grad)
+    for visit in reversed(visits):
+        walk.step_back(visit)
 
 
 def _check(program: Program, y: Tensor, sources: Sequence[Tensor], grad: Tensor | None) -> None:
@@ -79,8 +94,8 @@ def _visits(statements: Sequence[Statement], sources: set[Variable]) -> Iterator
 
 
 class _Walk:
-    def __init__(self, program: Program) -> None:
-        self._program, self.sums = program, GradientSums(program)
+    def __init__(self, program: Program, receivers: Mapping[Variable, Receiver]) -> None:
+        self._program, self.sums = program, GradientSums(program, receivers)
         self._overwritten: set[Variable] = set()  # by the statements that have been passed
 
     def step_back(self, visit: _Visit) -> None:

@@ -19,6 +19,7 @@ from tileflow.graph.host_work import HostedProgram
 from tileflow.graph.labels import resolved
 from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
+from tileflow.graph.statements import Statement
 from tileflow.graph.tensors import Tensor
 from tileflow.targets import Target
 
@@ -79,6 +80,10 @@ class CompiledProgram(HostedProgram):
         assert checked is not None
         budget = Budget(nbytes, first_aim(self))
         return pick(checked, self.target, budget).choice(self.target)
+
+    def cycles_alone(self, statements: Sequence[Statement]) -> np.ndarray:
+        """About the cycles of each of some captured statements, if memory were no concern."""
+        return self._compiler.cycles_alone(statements)
 
     def settle(self, variable: Variable) -> None:
         """Make a variable's mapping final, by placing operations up to the one that decides it."""

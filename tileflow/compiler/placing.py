@@ -14,10 +14,12 @@ from tileflow.compiler.drafts import filled_in
 from tileflow.compiler.problems import Problem, pose
 from tileflow.compiler.solver import Solution, Solver
 from tileflow.errors import TileflowError
+from tileflow.graph.candidates import FaultyOperation
 from tileflow.graph.layouts import Layout, Placement, Site
 from tileflow.graph.mappings import Variable
 from tileflow.graph.operations import Operation
 from tileflow.graph.programs import Program
+from tileflow.graph.replication import is_shared
 from tileflow.graph.statements import Application, MapLike, Statement
 from tileflow.graph.storage import Storage
 from tileflow.graph.tensors import Tensor, is_whole, tensor_of
@@ -63,6 +65,8 @@ class Placer:
     input_copies: InputCopies = field(default_factory=dict)
     # The solver remembers an answer only while it is held, and those of `map_like` have no steps.
     _mappings: list[Placed] = field(default_factory=list)
+    # An operation that laid out its operands takes the same steps when it is done again on them.
+    _laid_out: dict[Problem, Solution] = field(default_factory=dict)
 
     def placement(self, variable: Variable) -> Placement | None:
         if variable.placement is None and variable.mapped:
@@ -89,7 +93,10 @@ class Placer:
             return None
         assert isinstance(action, Application)
         result = None if action.result is None else action.result.variable
-        return self.operation(action.operation, list(action.operands), statement.chips, result)
+        operands = list(action.operands)
+        if action.operation.spans_replicas:
+            return self._across_replicas(action.operation, operands, statement.chips, result)
+        return self.operation(action.operation, operands, statement.chips, result)
 
     def operation(
         self,
@@ -120,6 +127,32 @@ class Placer:
             return placed
         return replace(placed, moves=[self.copy(*move, chips) for move in moves])
 
+    def _across_replicas(
+        self, operation: Operation, operands: list[Tensor], chips: Chips, result: Variable | None
+    ) -> Placed:
+        """Such an operation sees one chip of each replica as its machine."""
+        own_site, count = self.program.site(chips), self.program.replicas.count
+        site = Site(tuple(range(count)), own_site.tiles, count)
+        layouts = []
+        for operand in operands:
+            layout = self.of_operand(operand, chips).seen_from(own_site)
+            if len(chips) > 1 or layout is None:
+                raise TileflowError(
+                    f"{operation.name} must run on the one chip that has its operands"
+                )
+            layouts.append(self.solver.placement(layout, site).on_machine)
+        problem = pose(operation, count, replicas.stacked(operands, count), layouts)
+        solution = self.solver.solve(problem, self.budget_of(problem))
+        if result and (made := solution.emitted.result):
+            joint = self.solver.placement(
+                solution.emitted.layouts[made], self.program.site(site.chips)
+            )
+            if (layout := joint.seen_from(site)) is None:
+                raise FaultyOperation(f"{operation.name} must map each replica's result alike")
+            self.placements[result] = self.solver.placement(layout, own_site)
+        variables = list(dict.fromkeys(operand.variable for operand in operands))
+        return Placed(problem, solution, own_site, variables, result)
+
     def copy(
         self, source: Tensor, destination: Tensor, chips: Chips, is_plain: bool = False
     ) -> Placed:
@@ -132,11 +165,17 @@ class Placer:
         placement = self.of_operand(like, chips)
         if is_whole(tensor) and is_whole(like):
             self.placements[tensor.variable] = placement
-            return
-        operation, operands, chips = MappingLike(), [tensor, like], placement.site.chips
-        frame = self._replicated(operation, operands, chips)
-        frame = frame or _plain_frame(self.program.site(chips), operands)
-        self._mappings.append(self._solve(operation, frame, None))
+        else:
+            operation, operands, its_chips = MappingLike(), [tensor, like], placement.site.chips
+            frame = self._replicated(operation, operands, its_chips)
+            frame = frame or _plain_frame(self.program.site(its_chips), operands)
+            self._mappings.append(self._solve(operation, frame, None))
+        if action.is_moved:
+            alike = self.placements[tensor.variable]
+            site = alike.site._replace(chips=chips) if len(alike.site.chips) == len(chips) else None
+            self.placements[tensor.variable] = self.solver.placement(
+                alike.layout, site or alike.site
+            )
 
     def _is_free(self, operand: Tensor) -> bool:
         """Whether the operation that uses it may choose its layout."""
@@ -150,7 +189,9 @@ class Placer:
         problem = pose(operation, site.ipus, frame.operands, layouts)
         variables = list(dict.fromkeys(frame.variables))
         try:
-            solution = self.solver.solve(problem, self.budget_of(problem))
+            solution = self._laid_out.get(problem) or self.solver.solve(
+                problem, self.budget_of(problem)
+            )
         except TileflowError as error:
             names = [variable.name for variable in variables]
             error.args = filled_in(str(error), names), *error.args[1:]
@@ -161,6 +202,9 @@ class Placer:
         for own, variable in pairs:
             if own and variable and self.placement(variable) is None:
                 self.placements[variable] = self.solver.placement(emitted.layouts[own], site)
+        if None in layouts:
+            layouts = [self._layout(variable, site) for variable in frame.variables]
+            self._laid_out.setdefault(pose(operation, site.ipus, frame.operands, layouts), solution)
         return Placed(problem, solution, site, variables, result)
 
     def _layout(self, variable: Variable, site: Site) -> Layout | None:
@@ -173,7 +217,7 @@ class Placer:
         To fetch it from other chips, these would have to wait until those had finished their work.
         """
         variable = operand.variable
-        if not (self.may_copy_inputs and _is_constant(variable) and operand.size):
+        if not (self.may_copy_inputs and is_shared(variable) and operand.size):
             return operand
         stretch = _stretch(operand)
         key = variable, chips, stretch
@@ -219,7 +263,7 @@ class Placer:
         replication = operation.replication(len(chips), *operands) if len(chips) > 1 else None
         if replication is None:
             return None
-        site = Site(chips, self.program.target.tiles, is_replicated=True)
+        site = Site(chips, self.program.target.tiles, replicas=len(chips))
         cut = [x for x, is_cut in zip(operands, replication.is_cut, strict=True) if is_cut]
         whole = [x for x, is_cut in zip(operands, replication.is_cut, strict=True) if not is_cut]
         placements = [placement for x in cut if (placement := self.placement(x.variable))]
@@ -249,7 +293,7 @@ class Placer:
             variable = operand.variable
             is_also_cut = any(other.variable is variable for other in cut)
             is_available = self._is_free(operand) or (variable, chips, None) in self.input_copies
-            if not _is_constant(variable) or is_also_cut or not is_available:
+            if not is_shared(variable) or is_also_cut or not is_available:
                 return False
         return self.may_copy_inputs
 
@@ -258,10 +302,6 @@ class Placer:
         if key not in self.input_copies:
             self.input_copies[key] = Source(variable, replicas.copy_for_each_chip(variable, chips))
         return self.input_copies[key].loaded
-
-
-def _is_constant(variable: Variable) -> bool:
-    return variable.values is not None and not variable.is_written
 
 
 def _stretch(tensor: Tensor) -> range:

@@ -15,6 +15,7 @@ from tileflow.graph.host_work import HostedProgram, finished_outputs, is_raw
 from tileflow.graph.mappings import Variable, batch_of
 from tileflow.graph.operations import Occasion
 from tileflow.graph.programs import Program
+from tileflow.graph.replication import is_shared
 from tileflow.graph.statements import Application, HostCall, Repeat, Statement, Stream
 from tileflow.graph.steps import ComputeSet, Copy
 from tileflow.graph.tensors import Tensor
@@ -116,28 +117,37 @@ class Interpreter:
         self._iterations: Counter[Statement] = Counter()
         self._workers = starting_workers(program.target.total_tiles, program.settings)
 
-    def array(self, tensor: Tensor) -> np.ndarray:
+    def array(self, tensor: Tensor, replica: int = 0) -> np.ndarray:
         """A tensor's values, as a view if it is ever written. Unwritten elements are NaN."""
         variable = tensor.variable
         if variable not in self._flat:
             self._flat[variable] = self._first_values(variable).ravel()
             heapq.heappush(self._expiring, (self._last_needs[variable], variable.name))
         flat = self._flat[variable]
+        offset = tensor.offset + (0 if is_shared(variable) else replica * variable.size)
         strides = [stride * flat.itemsize for stride in tensor.strides]
-        return np.asarray(as_strided(flat[tensor.offset :], tensor.shape, strides), np.float64)
+        return np.asarray(as_strided(flat[offset:], tensor.shape, strides), np.float64)
+
+    def _stacked(self, tensor: Tensor) -> np.ndarray:
+        return self.array(self._program.replicas.stacked(tensor))
 
     def _first_values(self, variable: Variable) -> np.ndarray:
+        """Those of each replica in turn, unless the replicas can share them."""
+        size = self._program.replicas.count * variable.size
         if variable.values is None:
-            return np.full(variable.size, np.nan)
+            return np.full(size, np.nan)
         values = self._inputs.get(variable.name, variable.values)
-        return np.array(values, np.float64) if variable.is_written else np.asarray(values)
+        if variable.is_written:
+            return np.resize(np.asarray(values, np.float64), size)
+        return np.asarray(values)
 
     def if_known(self, tensor: Tensor) -> np.ndarray | None:
         return None if tensor.variable in self.unknown else self.array(tensor)
 
-    def run(self, statements: list[Statement]) -> None:
+    def run(self, statements: list[Statement], turn: int = 0) -> None:
         for statement in statements:
-            if not self.unknown.issuperset(statement.writes()):
+            is_due = statement.turns is None or turn in statement.turns
+            if is_due and not self.unknown.issuperset(statement.writes()):
                 self._step(statement)
 
     def follow(self, statement: Statement) -> None:
@@ -160,35 +170,46 @@ class Interpreter:
             del self._flat[self._program.variables[name]]
 
     def _execute(self, statement: Statement, iteration: int) -> None:
-        action = statement.action
-        if isinstance(action, Application):
-            self._apply(action, iteration)
+        action, replicas = statement.action, range(self._program.replicas.count)
+        if isinstance(action, Application) and action.operation.spans_replicas:
+            assert action.result is not None
+            operands = map(self._stacked, action.operands)
+            self._stacked(action.result)[...] = action.operation.reference(*operands)
+        elif isinstance(action, Application):
+            for replica in replicas:
+                self._apply(action, iteration, replica)
         elif isinstance(action, Copy):
-            self.array(action.destination)[...] = self.array(action.source).copy()
+            for replica in replicas:
+                source = self.array(action.source, replica).copy()
+                self.array(action.destination, replica)[...] = source
         elif isinstance(action, Stream):
             batches = self._inputs.get(action.tensor.variable.name, action.batches)
-            self.array(action.tensor)[...] = batch_of(batches, iteration)
+            filled = self._stacked(action.tensor)
+            filled[...] = np.resize(batch_of(batches, iteration), filled.shape)
         elif isinstance(action, HostCall):
             arrays, note = action.function(iteration, *(self.array(x).copy() for x in action.reads))
             self.notes[action.name].append(note)
             for tensor, array in zip(action.writes, arrays, strict=True):
                 self.array(tensor)[...] = array
         elif isinstance(action, Repeat):
-            for _ in range(action.count):
+            for turn in range(action.count):
                 if action.flag is not None and not self.array(action.flag).item():
                     break
-                self.run(action.body)
+                self.run(action.body, turn)
 
-    def _apply(self, action: Application, iteration: int) -> None:
-        operation = action.operation
-        arrays = [self.array(operand) for operand in action.operands]
+    def _apply(self, action: Application, iteration: int, replica: int) -> None:
+        program, operation = self._program, action.operation
+        arrays = [self.array(operand, replica) for operand in action.operands]
         if operation.updated:  # an operation sees the values from before it, as a vertex does
             arrays = [x if k in operation.updated else x.copy() for k, x in enumerate(arrays)]
-        occasion = Occasion(self._program, action.operands, action.result, iteration, self._workers)
+        first_tile = replica * program.replicas.ipus * program.target.tiles
+        occasion = Occasion(
+            program, action.operands, action.result, iteration, self._workers, first_tile
+        )
         try:
             with np.errstate(all="ignore"):
                 result = operation.reference_on(occasion, *arrays)
         except NotImplementedError:
             raise TileflowError(f"the operation {operation.name} has no float64 form") from None
         if action.result is not None:
-            self.array(action.result)[...] = result
+            self.array(action.result, replica)[...] = result

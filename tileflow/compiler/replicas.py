@@ -38,6 +38,17 @@ def _first_part(variable: Variable, chips: int) -> Variable:
     return replace(variable, shape=shape)
 
 
+def stacked(operands: list[Tensor], count: int) -> list[Tensor]:
+    """The opposite: the operands of so many replicas, along a new first axis."""
+    variables = {
+        x.variable: replace(x.variable, shape=(count, *x.variable.shape)) for x in operands
+    }
+    return [
+        Tensor(variables[x.variable], (count, *x.shape), (x.variable.size, *x.strides), x.offset)
+        for x in operands
+    ]
+
+
 def copy_for_each_chip(variable: Variable, chips: tuple[int, ...]) -> Variable:
     """A variable that holds an input once for each chip, as data-parallel replicas hold weights."""
     shape = len(chips), *variable.shape

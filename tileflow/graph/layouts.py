@@ -103,21 +103,26 @@ class Finder:
 class Site(NamedTuple):
     """Some of the machine's chips, seen as a smaller machine with tiles numbered from 0.
 
-    On a replicated site that smaller machine is one chip, and each of the chips is a copy of it.
+    On a replicated site the chips fall into equal groups, and each is a copy of that machine.
     """
 
     chips: tuple[int, ...]  # ascending
     tiles: int  # on each chip
-    is_replicated: bool = False
+    replicas: int = 1
 
     @property
-    def replicas(self) -> int:
-        return len(self.chips) if self.is_replicated else 1
+    def is_replicated(self) -> bool:
+        return self.replicas > 1
 
     @property
     def ipus(self) -> int:
         """The chips of the smaller machine."""
-        return 1 if self.is_replicated else len(self.chips)
+        return len(self.chips) // self.replicas
+
+    @property
+    def chip_table(self) -> np.ndarray:
+        """The machine's number for each [replica, chip of the smaller machine]."""
+        return np.reshape(self.chips, (self.replicas, self.ipus))
 
     @property
     def own_chips(self) -> np.ndarray:
@@ -127,13 +132,12 @@ class Site(NamedTuple):
     def machine_tiles(self, tile: np.ndarray) -> np.ndarray:
         """The machine's numbers for some of the site's tiles, replica after replica."""
         own_chip, place = np.divmod(tile, self.tiles)
-        chips = np.reshape(self.chips, (self.replicas, self.ipus))
-        return (chips[:, own_chip] * self.tiles + place).ravel()
+        return (self.chip_table[:, own_chip] * self.tiles + place).ravel()
 
     def on_machine(self, column: np.ndarray, ipus: int) -> np.ndarray:
         """A column by the site's tiles as one by the machine's, with zeros for the other chips."""
         spread = np.zeros((ipus, self.tiles), column.dtype)
-        spread[list(self.chips)] = column.reshape(self.ipus, self.tiles)
+        spread[self.chip_table] = column.reshape(self.ipus, self.tiles)
         return spread.ravel()
 
 
@@ -142,7 +146,7 @@ class Placement:
     """Where a variable lives: a layout on a site.
 
     On a replicated site, the layout describes the first of as many equal parts of the variable as
-    there are chips, and each chip holds its own part in the same way.
+    there are replicas, and each holds its own part in the same way.
     """
 
     layout: Layout

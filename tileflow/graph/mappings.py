@@ -26,6 +26,13 @@ class Generated:
         return np.asarray(np.asarray(values, self.dtype), dtype).reshape(self.shape)
 
 
+@dataclass(frozen=True)
+class Zeros(Generated):
+    """An input that takes no transfer from the host."""
+
+    function: Callable[[np.ndarray], np.ndarray] = np.zeros_like
+
+
 def batch_of(batches: Any, turn: int) -> np.ndarray:
     """What a stream gives in a turn. It starts again when its batches run out."""
     number, shape = turn % batches.shape[0], batches.shape[1:]

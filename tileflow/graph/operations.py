@@ -58,6 +58,7 @@ class Occasion:
     result: Any  # as a tensor, or None
     iteration: int  # how often this operation has run before
     workers: np.ndarray  # [tile, worker], as the references before this one have left them
+    first_tile: int = 0  # of the replica that it runs in
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,15 @@ class Operation:
     def updated(self) -> Sequence[int]:
         """The positions of the operands that it changes in place, such as (0,) for the first."""
         return ()
+
+    @property
+    def spans_replicas(self) -> bool:
+        """Whether it passes data between the replicas of a program, on one chip of each.
+
+        Its operands and its result then have the replicas along a new first axis, except when it
+        is recorded. It changes no operand.
+        """
+        return False
 
     def result(self, *operands: Any) -> Result | None:
         """The tensor that it makes, or None if it only changes operands."""

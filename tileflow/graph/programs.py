@@ -14,6 +14,7 @@ from tileflow.graph.labels import check_aligned, storable
 from tileflow.graph.mappings import Variable
 from tileflow.graph.names import Names
 from tileflow.graph.operations import Operation
+from tileflow.graph.replication import Replicas
 from tileflow.graph.statements import Application, MapLike, Repeat, Statement, Stream
 from tileflow.graph.steps import ComputeSet, Copy
 from tileflow.graph.storage import DefaultChips, Storage, as_values
@@ -74,6 +75,8 @@ class Program(Storage):
         self._choice_names = Names()
         self._loops = [Repeat(1, self.statements)]  # those that are open, from the outermost
         self._scope = ""
+        self._turns_in_use: range | None = None
+        self._origin: Statement | None = None
         self._statement_count = self._compute_set_count = 0
 
     @property
@@ -119,12 +122,63 @@ class Program(Storage):
     @contextmanager
     def like(self, statement: Statement, scope: str) -> Iterator[None]:
         """Add the block on an earlier statement's chips, and in a scope within that one's."""
-        outer = self._scope, self.chips
-        self._scope, self.chips = "/".join(filter(None, [statement.scope, scope])), statement.chips
+        outer = self._scope, self.chips, self._origin
+        self._scope = "/".join(filter(None, [statement.scope, scope]))
+        self.chips, self._origin = statement.chips, statement
         try:
             yield
         finally:
-            self._scope, self.chips = outer
+            self._scope, self.chips, self._origin = outer
+
+    def replicate(self, count: int, ipus: int) -> None:
+        """Write the program for so many `ipus`, and run `count` copies of it on consecutive chips.
+
+        A program with replicas can have operations, copies, streams and fixed loops.
+        """
+        if self.variables or self.statements:
+            raise TileflowError("replicate a graph before anything is added to it")
+        ipus = convert("ipus", ipus, Annotated[int, Range(1, self.target.ipus)])
+        count = convert("count", count, Annotated[int, Range(1, self.target.ipus // ipus)])
+        self.replicas, self.chips = Replicas(count, ipus), tuple(range(ipus))
+
+    @contextmanager
+    def captured(self) -> Iterator[list[Statement]]:
+        """Record the block into a list, and not into the program. See `restate`."""
+        statements: list[Statement] = []
+        first = len(self.operations)
+        self._loops.append(Repeat(1, statements))
+        try:
+            yield statements
+        finally:
+            self._loops.pop()
+        del self.operations[first:]
+        for variable in self.variables.values():
+            if variable.first_use is not None and variable.first_use >= first:
+                variable.first_use = None
+
+    def restate(self, action: Application | MapLike | Copy | Stream, scope: str = "") -> None:
+        """Add a captured statement's action here, on the chips in use, and in its own scope."""
+        outer, self._scope = self._scope, scope
+        if isinstance(action, MapLike):
+            self._add_operation(action, action.tensor, action.like)
+        elif isinstance(action, Application):
+            made = [] if action.result is None else [action.result]
+            self._add_operation(action, *made, *action.operands)
+        else:
+            self._add(action)
+        self._scope = outer
+
+    @contextmanager
+    def during(self, turns: range | None) -> Iterator[None]:
+        """Run the block only in some consecutive turns of the innermost loop, as a pipeline does.
+
+        A tensor that passes from one such block to another must be resident.
+        """
+        outer, self._turns_in_use = self._turns_in_use, turns
+        try:
+            yield
+        finally:
+            self._turns_in_use = outer
 
     def record(self, operation: str, **choices: Any) -> None:
         """Keep what an operation's planner decided, for the summary and the stored result."""
@@ -223,14 +277,15 @@ class Program(Storage):
         name = name or f"copy {source.name} to {destination.name}"
         self._add(Copy(name, source, destination, is_plain=method == "plain"))
 
-    def stream(self, name: str, batches: Any) -> Tensor:
+    def stream(self, name: str, batches: Any, *, split: bool = False) -> Tensor:
         """A tensor that the host fills here: with `batches[0]` the first time, and so on.
 
         `batches` is an array or a list of arrays. It needs an entry for each turn of the innermost
-        loop. An outer loop, such as one over epochs, starts again when they run out.
+        loop. An outer loop, such as one over epochs, starts again when they run out. Every
+        replica gets all of a batch, or with `split` an equal part of its first axis.
         """
         if hasattr(batches, "dims") and batches.dims:
-            tensor, (turn, *dims) = self.stream(name, batches.data), batches.dims
+            tensor, (turn, *dims) = self.stream(name, batches.data, split=split), batches.dims
             self.input_dims[tensor.name] = batches.dims
             coords = {key: each for key, each in batches.coords.items() if turn not in each.dims}
             return tensor.labelled(dims, storable(coords))
@@ -241,7 +296,8 @@ class Program(Storage):
                 f"the stream {name!r} needs a batch along its first axis for each of {turns:,} "
                 f"turns, but its shape is {list(batches.shape)}"
             )
-        tensor = self.tensor(name, batches.shape[1:], batches.dtype)
+        shape = self.replicas.part_shape(name, batches.shape[1:]) if split else batches.shape[1:]
+        tensor = self.tensor(name, shape, batches.dtype)
         self.expect(tensor.variable.nbytes)
         tensor.variable.is_written = True
         self._add(Stream(tensor, batches))
@@ -314,9 +370,10 @@ class Program(Storage):
 
     def _chip_numbers(self, ipus: int | Iterable[int]) -> tuple[int, ...]:
         chips = np.unique(whole_numbers("ipus", [*ipus] if isinstance(ipus, Iterable) else ipus))
-        if not len(chips) or chips[0] < 0 or chips[-1] >= self.target.ipus:
+        whose = "a replica's" if self.replicas.count > 1 else "the target's"
+        if not len(chips) or chips[0] < 0 or chips[-1] >= self.replicas.ipus:
             raise TileflowError(
-                f"ipus must be some of the target's chips, 0 to {self.target.ipus - 1}, not "
+                f"ipus must be some of {whose} chips, 0 to {self.replicas.ipus - 1}, not "
                 f"{chips.tolist()}"
             )
         return tuple(chips.tolist())
@@ -349,9 +406,18 @@ class Program(Storage):
                 f"the graph is past the limit of {MAX_STATEMENTS:,} operations and steps; use "
                 "graph.repeat"
             )
-        statement = Statement(action, self._scope, self.chips)
+        if self.replicas.count > 1 and not _has_replicas(action):
+            raise TileflowError(
+                "a program with replicas cannot have compute sets, host calls or conditional loops"
+            )
+        statement = Statement(action, self._scope, self.chips, self._turns_in_use, self._origin)
         self._loops[-1].body.append(statement)
         return statement
+
+
+def _has_replicas(action: Any) -> bool:
+    is_fixed_loop = isinstance(action, Repeat) and action.flag is None
+    return is_fixed_loop or isinstance(action, Application | MapLike | Copy | Stream)
 
 
 def _check_operation(operation: Operation) -> None:

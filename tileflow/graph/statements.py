@@ -25,6 +25,7 @@ class MapLike:
 
     tensor: Tensor
     like: Tensor
+    is_moved: bool = False  # to the same tiles of the chips in use
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,8 @@ class Statement:
     action: Application | MapLike | ComputeSet | Copy | Stream | HostCall | Repeat
     scope: str
     chips: tuple[int, ...]  # that were in use where it was written
+    turns: range | None = None  # of the innermost loop, if it does not run in them all
+    origin: "Statement | None" = None  # that it is a part of the gradient of
 
     def walk(self) -> Iterator["Statement"]:
         """This statement, and if it is a loop, all that it contains."""

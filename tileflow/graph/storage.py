@@ -12,8 +12,9 @@ from tileflow.columns import ceil_div
 from tileflow.errors import OutOfTileMemory, TileflowError, size_in_words
 from tileflow.graph.labels import storable
 from tileflow.graph.layouts import Layout, Placement, Site
-from tileflow.graph.mappings import Variable
+from tileflow.graph.mappings import Variable, Zeros
 from tileflow.graph.names import Names
+from tileflow.graph.replication import Replicas
 from tileflow.graph.steps import tile_numbers
 from tileflow.graph.tensors import Regions, Tensor, as_shape, one_region, tensor_of
 from tileflow.parameters import Range, convert
@@ -33,6 +34,7 @@ class Storage:
         self.target = target
         # Those in use, which `on` changes for a while.
         self.chips: tuple[int, ...] = DefaultChips(range(target.ipus))
+        self.replicas = Replicas(1, target.ipus)
         self.variables: dict[str, Variable] = {}
         self.input_bytes = 0
         self.input_dims: dict[str, tuple[Any, ...]] = {}  # of those that came from xarray
@@ -52,28 +54,36 @@ class Storage:
         """The name that a new tensor would get, if it asked for this one."""
         return self._names.peek(name)
 
-    def input(self, name: str, values: Any, *, resident: bool = False) -> Tensor:
+    def input(
+        self, name: str, values: Any, *, resident: bool = False, split: bool = False
+    ) -> Tensor:
         """A tensor that is on its tiles from the start. `values` is not read until a run.
 
         It is an array of NumPy, Dask or xarray, whose labels it keeps, or `tileflow.Generated`.
         Its memory is free after its last use, unless it is `resident`, as a network's weights are.
+        Every replica gets all of it, or with `split` an equal part of its first axis.
         """
         if hasattr(values, "dims"):
             coords = storable(getattr(values, "coords", {}))
-            tensor = self.input(name, values.data, resident=resident)
+            tensor = self.input(name, values.data, resident=resident, split=split)
             self.input_dims[tensor.name] = values.dims
             return tensor.labelled(values.dims, coords)
         values = as_values(name, values)
-        self.expect(math.prod(values.shape) * np.dtype(values.dtype).itemsize)
-        tensor = self.tensor(name, values.shape, values.dtype)
+        shape = self.replicas.part_shape(name, values.shape) if split else values.shape
+        self.expect(math.prod(shape) * np.dtype(values.dtype).itemsize)
+        tensor = self.tensor(name, shape, values.dtype)
         tensor.variable.values = values
         tensor.variable.is_resident = convert("resident", resident, bool)
         self.input_bytes += tensor.variable.nbytes
         return tensor
 
+    def zeros(self, name: str, shape: int | Sequence[int], dtype: DTypeLike = "float16") -> Tensor:
+        """A resident tensor that starts as zeros, for values that carry over from turn to turn."""
+        return self.input(name, Zeros(as_shape(shape), _tile_type(name, dtype)), resident=True)
+
     def expect(self, nbytes: int) -> None:
         """Refuse now if so many bytes beside the inputs are too far from fitting to be planned."""
-        target, nbytes = self.target, nbytes + self.input_bytes
+        target, nbytes = self.target, (nbytes + self.input_bytes) * self.replicas.count
         if nbytes > max(HOPELESS * target.total_tiles * target.tile_memory, 2**30):
             raise OutOfTileMemory(
                 f"the program does not fit: it holds at least {size_in_words(nbytes)}.\n"

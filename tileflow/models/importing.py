@@ -46,7 +46,8 @@ def import_model(
 
     ports = (port for port in model.inputs if port.label in arrays)
     given = {x.label: inputs.given_array(x.label, arrays[x.label], x.dims) for x in ports}
-    sizes = inputs.InputSizes(model.inputs, given, network.options.micro_batch, symbols)
+    sizes = inputs.InputSizes(model.inputs, given, network.micro_batch, symbols)
+    network.batch_name = sizes.batch_symbol
     # Converting an opset may add constants of its own.
     added = {each.name: constant_of(each, model.path.parent) for each in proto.graph.initializer}
     values = {name: Value.constant(each) for name, each in (added | weights).items()}

@@ -130,18 +130,42 @@ def as_held(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         raise TileflowError(f"{name} cannot be held as {dtype}: {error}") from None
 
 
-def cycled(name: str, samples: Constant, shape: tuple[int, ...], count: int) -> Generated:
-    """So many batches of a shape, from samples that start again when they run out."""
-    if not samples.size:
-        raise TileflowError(f"{name} has no samples")
-    return Generated((count, *shape), samples.dtype, partial(_wrapped, samples))
+def checked(name: str, array: np.ndarray, dtype: np.dtype, limit: int | None) -> Constant:
+    """A given input as the tiles hold it. Indices must be below their `limit`."""
+    if limit is not None:
+        _check_indices(name, array, limit)
+    return Constant.of(as_held(name, array, dtype))
+
+
+@dataclass(frozen=True)
+class Batches:
+    """What the host streams of one input."""
+
+    name: str
+    shape: tuple[int, ...]  # [turn, sample, ...]
+    dtype: np.dtype
+    limit: int | None
+
+    def cycled(self, samples: Constant) -> Generated:
+        """From samples that start again when they run out."""
+        if not samples.size:
+            raise TileflowError(f"{self.name} has no samples")
+        return Generated(self.shape, self.dtype, partial(_wrapped, samples))
+
+    def anew(self, values: Any) -> dict[str, Generated]:
+        """The same from the samples that a later run of the plan is given."""
+        array = given_array(self.name, values)
+        if not array.ndim or array.shape[1:] != self.shape[2:]:
+            wanted = ["samples", *self.shape[2:]]
+            raise TileflowError(f"{self.name} must be {wanted}, not {list(array.shape)}")
+        return {self.name: self.cycled(checked(self.name, array, self.dtype, self.limit))}
 
 
 def _wrapped(samples: Constant, indices: np.ndarray) -> np.ndarray:
     return samples.array().take(indices % samples.size)
 
 
-def check_indices(name: str, array: np.ndarray, limit: int) -> None:
+def _check_indices(name: str, array: np.ndarray, limit: int) -> None:
     if (outside := (array < -limit) | (array >= limit)).any():
         place = [int(k) for k in np.argwhere(outside)[0]]
         raise TileflowError(

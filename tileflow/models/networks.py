@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tileflow import Graph, Tensor, TileflowError, kernels
+from tileflow.graph.host_work import Preparation
 from tileflow.models import inputs
 from tileflow.models.constants import Constant
 from tileflow.models.optimisers import add_scaled
@@ -33,6 +34,10 @@ class Network:
 
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph, self.options = graph, options
+        self.stage_chips = _stage_chips(graph, options.stages)
+        self.batch = options.batch  # of a step, over all replicas and micro-batches
+        self.batch_name: str | None = "batch"  # of that dimension in the outputs
+        self._has_batched_input = False
         self.dtype = np.dtype(options.dtype)  # of the layer that is being added
         self.path = ""  # its scope
         graph.memory_proportion = options.memory_proportion
@@ -43,6 +48,26 @@ class Network:
         self._pruned: dict[Any, Pruned] = {}
         self._counted: tuple[str, int] | None = None  # the first given stream, and its samples
         self._casts: dict[tuple[Tensor, np.dtype], Tensor] = {}
+
+    @property
+    def micro_batches(self) -> int:
+        """Into how many parts the replicas and the accumulation cut a batch."""
+        return self.graph.replicas.count * self.options.accumulate
+
+    @property
+    def micro_batch(self) -> int | None:
+        """The samples that the network's layers see at once, unless the inputs decide that."""
+        if self.batch and self.batch % self.micro_batches:
+            raise TileflowError(
+                f"a batch of {self.batch:,} cannot be cut into {self._cutting()}, which are equal"
+            )
+        return self.batch and self.batch // self.micro_batches
+
+    def _cutting(self) -> str:
+        words, replicas = f"accumulate={self.options.accumulate}", self.graph.replicas.count
+        if replicas == 1:
+            return f"{words} micro-batches"
+        return f"{words} micro-batches on each of {replicas} replicas (ipus / stages)"
 
     @contextmanager
     def layer(self, scope: str, operator: str = "") -> Iterator[None]:
@@ -69,7 +94,12 @@ class Network:
         return bool(matching)
 
     def finish(self, batch: int | None) -> None:
-        """Refuse a pattern that has matched nothing, which is most likely a slip."""
+        """Refuse what is most likely a slip, such as a pattern that has matched nothing."""
+        if self.micro_batches > 1 and not self._has_batched_input:
+            raise TileflowError(
+                f"the model's inputs have no symbolic first dimension, so they cannot be cut into "
+                f"{self._cutting()}; export it with a dynamic batch"
+            )
         for pattern, is_matched in self._is_matched.items():
             if not is_matched:
                 raise TileflowError(
@@ -99,27 +129,37 @@ class Network:
     ) -> Tensor:
         """An input, which is random if it is not given. Indices must be below their `limit`.
 
-        In training, the host streams its samples in order, and starts again when they run out.
+        `shape` is that of one micro-batch.
         """
         graph, options, dtype = self.graph, self.options, np.dtype(dtype)
-        is_streamed = options.is_training and is_batched
+        self._has_batched_input |= is_batched
         graph.expect(math.prod(shape) * dtype.itemsize)
+        whole = (shape[0] * self.micro_batches, *shape[1:]) if is_batched else shape
         if given is None:
-            whole = (shape[0] * options.accumulate, *shape[1:]) if is_streamed else shape
             values = inputs.random_input(name, whole, dtype, graph.seed, limit)
         else:
-            if is_batched and not is_streamed:
-                given = inputs.with_batch(name, given, shape[0])
-            if limit is not None:
-                inputs.check_indices(name, given, limit)
-            if is_streamed:
+            if is_batched and options.is_training:
                 self._check_count(name, len(given))
-            values = Constant.of(inputs.as_held(name, given, dtype))
-        if not is_streamed:
-            return graph.input(name, values, resident=options.is_training)
-        return graph.stream(
-            name, inputs.cycled(name, values, shape, options.steps * options.accumulate)
+            elif is_batched:
+                given = inputs.with_batch(name, given, whole[0])
+            values = inputs.checked(name, given, dtype, limit)
+        is_looped = options.is_training or options.accumulate > 1
+        if is_batched and is_looped:
+            return self._stream(name, values, shape, limit)
+        return graph.input(name, values, resident=is_looped, split=is_batched)
+
+    def _stream(
+        self, name: str, samples: Constant, shape: tuple[int, ...], limit: int | None
+    ) -> Tensor:
+        """The host streams the samples in order, and starts again when they run out."""
+        graph, options = self.graph, self.options
+        turns = options.steps * options.accumulate
+        batches = inputs.Batches(
+            name, (turns, shape[0] * graph.replicas.count, *shape[1:]), samples.dtype, limit
         )
+        tensor = graph.stream(f"{name} (streamed)", batches.cycled(samples), split=True)
+        graph.preparations.append(Preparation(batches.anew, {name: None}, {name: tensor.name}))
+        return tensor
 
     def _check_count(self, name: str, count: int) -> None:
         """Streams of different lengths would pair the wrong samples once one of them ran out."""
@@ -199,6 +239,17 @@ class Network:
         how: dict[str, Any] = {"partials": self.partials, "gradw_method": options.gradw_method}
         out = kernels.sparse_matmul(self.graph, w, rows, layer.mask, width=outs, **how)
         return out.reshape(*x.shape[:-1], outs)
+
+
+def _stage_chips(graph: Graph, stages: int) -> list[tuple[int, ...]]:
+    """Divide a graph's chips among replicas and stages, and return those of the first's stages."""
+    chips = len(graph.chips)
+    if chips % stages:
+        raise TileflowError(f"ipus={chips} cannot be divided among stages={stages}")
+    if graph.settings["parallel"] == "data":
+        graph.replicate(chips // stages, stages)
+    width = len(graph.chips) // stages
+    return [graph.chips[k * width : (k + 1) * width] for k in range(stages)]
 
 
 def _restored(axes: Any, restore: Callable[..., np.ndarray], stored: np.ndarray) -> np.ndarray:

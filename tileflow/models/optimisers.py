@@ -7,7 +7,7 @@ is stochastic. The gradients come multiplied by the loss scale.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tileflow import Generated, Graph, Tensor, kernels
+from tileflow import Graph, Tensor, kernels
 from tileflow.models.options import TrainingOptions
 
 FIRST_DECAY, SECOND_DECAY, EPSILON = 0.9, 0.999, 1e-8
@@ -16,7 +16,7 @@ HALF = np.finfo(np.float16)
 
 def zeros_beside(graph: Graph, w: Tensor, name: str, dtype: DTypeLike) -> Tensor:
     """A tensor that starts as zeros, and keeps its values from turn to turn."""
-    zeros = graph.input(f"{w.name} {name}", Generated(w.shape, dtype, np.zeros_like), resident=True)
+    zeros = graph.zeros(f"{w.name} {name}", w.shape, dtype)
     graph.map_like(zeros, w)
     return zeros
 
@@ -25,7 +25,12 @@ def add_scaled(graph: Graph, x: Tensor, y: Tensor, *, a: float = 1, b: float = 1
     """`x = a * x + b * y`. It is one scaled add, unless that would lose the range of `y` or `b`."""
     is_plain = x.dtype == y.dtype and (b == 0 or HALF.smallest_normal <= abs(b) <= HALF.max)
     wide_x, wide_y = (x, y) if is_plain else (as_type(graph, each, np.float32) for each in (x, y))
-    kernels.scaled_add(graph, wide_x, wide_y, a=a, b=b, form="x+by" if a == 1 else "ax+by")
+    if a == 1:
+        kernels.scaled_add(graph, wide_x, wide_y, b=b, form="x+by")
+    elif wide_x.dtype == np.float16:  # a half holds 1 - a much more exactly than an `a` near 1
+        kernels.scaled_add(graph, wide_x, wide_y, a=1 - a, b=b, form="x-ax+by")
+    else:
+        kernels.scaled_add(graph, wide_x, wide_y, a=a, b=b, form="ax+by")
     if wide_x is not x:
         graph.copy(kernels.cast(graph, wide_x, x.dtype), x)
 
@@ -37,6 +42,11 @@ def as_type(graph: Graph, x: Tensor, dtype: DTypeLike) -> Tensor:
 class Sgd:
     def __init__(self, graph: Graph, options: TrainingOptions) -> None:
         self._graph, self._options = graph, options
+
+    @staticmethod
+    def state_bytes(options: TrainingOptions) -> int:
+        """For each element of the weights."""
+        return np.dtype(options.state).itemsize if options.momentum else 0
 
     def update(self, w: Tensor, gradient: Tensor) -> None:
         graph, options, direction = self._graph, self._options, gradient
@@ -58,11 +68,16 @@ class Adam:
         corrected = graph.stream("bias corrections", np.c_[rates, epsilons].astype(np.float32))
         self._rate, self._epsilon = corrected[0], corrected[1]
 
+    @staticmethod
+    def state_bytes(options: TrainingOptions) -> int:
+        """For each element of the weights."""
+        return np.dtype(options.state).itemsize + np.dtype(np.float32).itemsize
+
     def update(self, w: Tensor, gradient: Tensor) -> None:
         graph = self._graph
         first = zeros_beside(graph, w, "first moment", self._options.state)
         second = zeros_beside(graph, w, "second moment", np.float32)
-        wide = as_type(graph, _beside(graph, gradient, w), np.float32)
+        wide = as_type(graph, gradient, np.float32)
         add_scaled(graph, first, wide, a=FIRST_DECAY, b=1 - FIRST_DECAY)
         add_scaled(graph, second, kernels.square(graph, wide), a=SECOND_DECAY, b=1 - SECOND_DECAY)
         spread = kernels.sqrt(graph, second)
@@ -72,11 +87,5 @@ class Adam:
         add_scaled(graph, w, direction)
 
 
-def _beside(graph: Graph, gradient: Tensor, w: Tensor) -> Tensor:
-    """A copy on the weight's tiles, so that the passes that follow exchange nothing."""
-    near = graph.clone(f"{w.name} gradient", w, gradient.dtype)
-    graph.copy(gradient, near)
-    return near
-
-
-OPTIMISERS: dict[str, type[Sgd | Adam]] = {"sgd": Sgd, "adam": Adam}
+Optimiser = Sgd | Adam
+OPTIMISERS: dict[str, type[Optimiser]] = {"sgd": Sgd, "adam": Adam}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
 from tileflow import TileflowError
+from tileflow.compiler.pipelines.recomputation import Recompute
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.masks import SparseBlock
 from tileflow.parameters import Count, Fraction, Range
@@ -16,7 +17,7 @@ class TrainingOptions:
     learning_rate: Annotated[float, Range(0, 1000)] = 0.01
     momentum: Fraction = 0.0
     steps: Annotated[int, Range(1, 50_000)] = 1  # one tile holds all their losses
-    accumulate: Annotated[int, Range(1, 2**14)] = 1
+    recompute: Recompute = "auto"
     loss_scale: Annotated[float, Range(2**-10, 2**24)] = 1.0
     accumulators: Dtype | None = None  # by default the type of each weight
     state: Dtype = "float32"  # of the momentum, or of Adam's first moment
@@ -28,6 +29,9 @@ class TrainingOptions:
 class Options(TrainingOptions):
     mode: Literal["infer", "train"] = "infer"
     batch: Count | None = None
+    accumulate: Annotated[int, Range(1, 2**14)] = 1
+    stages: Annotated[int, Range(1, 64)] = 1
+    split: str | None = None  # the scope at which each stage after the first begins, joined by +
     dtype: Dtype = "float16"
     partials: Dtype | None = None
     float32: str | None = None  # patterns of scopes or operators, joined by +
@@ -44,17 +48,7 @@ class Options(TrainingOptions):
             raise TileflowError(f"{changed[0]} is a parameter of training, so add mode=train")
         if self.momentum and self.optimizer == "adam":
             raise TileflowError("momentum is for optimizer=sgd; Adam's are 0.9 and 0.999")
-        if self.batch and self.batch % self.accumulate:
-            raise TileflowError(
-                f"a batch of {self.batch} cannot be cut into accumulate={self.accumulate} equal "
-                "micro-batches"
-            )
 
     @property
     def is_training(self) -> bool:
         return self.mode == "train"
-
-    @property
-    def micro_batch(self) -> int | None:
-        """The samples that the network's layers see at once."""
-        return self.batch and self.batch // self.accumulate

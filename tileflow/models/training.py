@@ -1,18 +1,22 @@
 """A network's training: for each step, its micro-batches' gradients and then one update."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tileflow import Generated, Graph, Labelled, Tensor, TileflowError, kernels
+from tileflow import Graph, Labelled, Tensor, TileflowError, kernels
+from tileflow.compiler.gradients import add_gradients
+from tileflow.compiler.pipelines.passes import Passes
+from tileflow.graph.mappings import Variable
+from tileflow.graph.tensors import tensor_of
 from tileflow.kernels.logs import add_to_log
 from tileflow.models import inputs
+from tileflow.models.batches import join_outputs, loop_over_micro_batches
 from tileflow.models.networks import Network, TrainedWeight
 from tileflow.models.optimisers import OPTIMISERS, add_scaled, zeros_beside
+from tileflow.models.updates import Accumulated, update
 
 IGNORED_LABEL = -100
 TRAINED = "trained."  # before a weight's name, as an output
@@ -21,21 +25,31 @@ TRAINED = "trained."  # before a weight's name, as an output
 def train(network: Network, forward: Callable[[], dict[str, Any]], labels: Any) -> dict[str, Any]:
     """Add the training of what `forward` adds to the network, and return what that returns."""
     graph, options = network.graph, network.options
-    losses = graph.input("losses", Generated((options.steps,), np.float32, np.zeros_like))
+    losses = graph.zeros("losses", options.steps, np.float32)
     with graph.repeat(options.steps):
-        with graph.repeat(options.accumulate) if options.accumulate > 1 else nullcontext():
+        with graph.captured() as statements, graph.on(network.stage_chips[0]):
             derived = forward()
             with graph.scope("loss"):
                 loss = _loss(network, labels)
                 add_to_log(graph, losses, loss, every=options.accumulate)
-            gradients = _gradients(network, loss)
+            forward_count = len(statements)
+            weights = _accumulate_gradients(network, loss)
+        state = {each.weight.variable: _state_bytes(network, each.weight) for each in weights}
+        passes = Passes(statements[:forward_count], statements[forward_count:], state)
+        loop_over_micro_batches(network, passes)
         with graph.scope("update"):
-            _update(network, gradients)
-    graph.output("loss", losses.labelled(["step"], {"step": np.arange(options.steps)}))
+            update(graph, options, weights)
+    join_outputs(network, derived["batch"], {})
+    graph.host_output("loss", _mean_loss, graph.replicas.stacked(losses))
     if options.keep_weights:
         for weight in network.trained:
             _output_weight(graph, weight)
     return derived
+
+
+def _mean_loss(by_replica: np.ndarray) -> Labelled:
+    losses = np.asarray(by_replica).mean(axis=0)
+    return Labelled(losses, ["step"], {"step": ("step", np.arange(len(losses)))})
 
 
 def _loss(network: Network, labels: Any) -> Tensor:
@@ -68,40 +82,32 @@ def _check_labels(labels: np.ndarray, classes: int) -> None:
         )
 
 
-@dataclass(frozen=True)
-class _Gradient:
-    weight: TrainedWeight
-    values: Tensor  # times the loss scale
-    is_accumulator: bool
-
-
-def _gradients(network: Network, loss: Tensor) -> list[_Gradient]:
-    """Of the step so far, for each weight that gradients change."""
+def _accumulate_gradients(network: Network, loss: Tensor) -> list[Accumulated]:
+    """Add the backward pass. Each use of a weight adds to its accumulator as soon as it can."""
     graph, options = network.graph, network.options
-    weights = [each for each in network.trained if not each.is_statistic]
-    if not weights:
-        raise TileflowError("the network has no weights to train")
-    scale = np.array(options.loss_scale / options.accumulate, np.float32)
-    seed = graph.input("loss scale", scale, resident=True)
-    found = graph.gradients(loss, [each.tensor for each in weights], seed)
-    if options.accumulate == 1:
-        return [_Gradient(w, each, False) for w, each in zip(weights, found, strict=True)]
-    gradients = []
-    with graph.scope("accumulate"):
-        for weight, gradient in zip(weights, found, strict=True):
-            dtype = options.accumulators or weight.tensor.dtype
-            total = zeros_beside(graph, weight.tensor, "accumulator", dtype)
+    weights = [each.tensor for each in network.trained if not each.is_statistic]
+    totals: dict[Variable, Tensor] = {}
+
+    def accumulate(view: Tensor, gradient: Tensor) -> None:
+        if view.variable not in totals:
+            weight, dtype = tensor_of(view.variable), options.accumulators or view.dtype
+            totals[view.variable] = zeros_beside(graph, weight, "accumulator", dtype)
+        total = Tensor(totals[view.variable].variable, view.shape, view.strides, view.offset)
+        with graph.scope("accumulate"):
             add_scaled(graph, total, gradient)
-            gradients.append(_Gradient(weight, total, True))
-    return gradients
+
+    scale = options.loss_scale / (options.accumulate * graph.replicas.count)
+    seed = graph.input("loss scale", np.array(scale, np.float32), resident=True)
+    add_gradients(graph, loss, weights, seed, accumulate)
+    if not totals:
+        raise TileflowError("the network has no weights to train")
+    return [Accumulated(w, totals[w.variable]) for w in weights if w.variable in totals]
 
 
-def _update(network: Network, gradients: list[_Gradient]) -> None:
-    optimiser = OPTIMISERS[network.options.optimizer](network.graph, network.options)
-    for gradient in gradients:
-        optimiser.update(gradient.weight.tensor, gradient.values)
-        if gradient.is_accumulator:
-            kernels.fill(network.graph, gradient.values, 0)
+def _state_bytes(network: Network, weight: Tensor) -> int:
+    """What one replica's optimiser keeps for a weight."""
+    each = OPTIMISERS[network.options.optimizer].state_bytes(network.options)
+    return weight.size * each // network.graph.replicas.count
 
 
 def _output_weight(graph: Graph, weight: TrainedWeight) -> None:

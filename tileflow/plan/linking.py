@@ -5,7 +5,8 @@ resident tensors to the end, and whatever a loop needs again lives through that 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,18 @@ from tileflow.errors import TileflowError
 from tileflow.graph.layouts import Placement, Site
 from tileflow.graph.mappings import Variable
 from tileflow.graph.operations import Foresight
+from tileflow.graph.replication import Replicas, is_split
 from tileflow.graph.tensors import Tensor, one_region
 from tileflow.plan.doubts import Doubts
 from tileflow.plan.initialised import Initialised, Read, Write
-from tileflow.plan.loops import Condition, Loop
+from tileflow.plan.loops import Condition, Loop, staggered
 from tileflow.plan.lowering import Routine, RoutineLoop
 from tileflow.plan.schedules import Allocation, Foreseeable, Input, Output, Schedule, Step
 from tileflow.plan.supersteps import Buffer, Superstep
 from tileflow.targets import Target
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Invocation:
     """One use of a routine in a program."""
 
@@ -39,6 +41,8 @@ class Invocation:
     host_function: Callable[..., Any] | None = None
     foresee: Callable[..., Foresight | None] | None = None  # if its operation can
     operands: Sequence[Variable | None] = ()  # for that: each operand that is a whole variable
+    turns: range | None = None  # of its block, if it does not run in them all
+    spans_replicas: bool = False  # its routine is for its site's chips in all replicas together
 
 
 @dataclass(frozen=True)
@@ -69,11 +73,12 @@ class Extent:
 
 @dataclass
 class Linker:
-    """Give it the inputs, then the program, then the outputs, and take the `schedule`."""
+    """Makes a schedule. What it is given describes one replica, and the schedule has them all."""
 
     target: Target
     settings: dict[str, Any]
     placement_of: Callable[[Variable], Placement]
+    replicas: Replicas
     owners: list[Invocation] = field(default_factory=list)  # of each step
     extents: dict[Invocation, Extent] = field(default_factory=dict)  # of each that has steps
     storage: dict[Variable, Allocation] = field(default_factory=dict)
@@ -88,6 +93,8 @@ class Linker:
         self._doubts = Doubts()
         self._input_names: dict[Variable | None, str] = {}
         self._foreseeable: list[Foreseeable] = []
+        self._replica_site = cache(self.replicas.site)
+        self._in_replicas = cache(self._placement_in_replicas)
 
     def link(
         self, sources: Sequence[Source], program: Block, outputs: Mapping[str, Tensor]
@@ -118,7 +125,8 @@ class Linker:
         self._initialised[loaded] = Initialised(loaded, self.placement_of(loaded), True)
         if loaded.shape == given.shape:
             self._input_names[loaded] = given.name
-        return Input(self._tensor(loaded, 0), given.name, given.shape, given.values, source.start)
+        shape = tuple(given.values.shape) if is_split(given) else given.shape
+        return Input(self._tensor(loaded, 0), given.name, shape, given.values, source.start)
 
     def _output(self, name: str, tensor: Tensor) -> Output:
         variable = tensor.variable
@@ -137,16 +145,21 @@ class Linker:
         begin, earlier = len(self._steps), len(self._allocations)
         earlier_writes = len(self._first_writes)
         body: list[int | Loop] = []
+        turns: list[range | None] = []  # of each item of the body
         for item in block.body if block.count else []:
             if isinstance(item, Invocation):
                 first_step, items = len(self._steps), self._invoke(item)
                 if items and (steps := range(first_step, len(self._steps))):
                     self.extents[item] = Extent(steps, items[-1])
                 body += items
+                turns += [item.turns] * len(items)
             elif (inner := self._loop(item)).body:
                 body.append(inner)
+                turns.append(None)
         if block.count > 1:
             self._keep_through_loop(begin, earlier)
+        if any(each is not None for each in turns):
+            return staggered(block.count, body, turns)
         if block.flag is None:
             return Loop(block.count, body)
         results = frozenset(self._first_writes[earlier_writes:])
@@ -165,6 +178,10 @@ class Linker:
     def _invoke(self, invocation: Invocation) -> list[int | Loop]:
         """Add a routine's steps, and return them in their order."""
         routine, begin = invocation.routine, len(self._steps)
+        site, link_sharers = self._replica_site(invocation.site), None
+        if invocation.spans_replicas:
+            site = self.replicas.joint_site(invocation.site)
+            link_sharers = self.replicas.all_joint_sites(site.tiles)
         shared = {}
         for own, variable in invocation.variables.items():
             if own in routine.storage:
@@ -176,7 +193,7 @@ class Linker:
             if buffer in shared:
                 allocation = self._tensor(shared[buffer], begin + buffer.first)
             else:
-                allocation = self._temporary(invocation, buffer, begin + buffer.first)
+                allocation = self._temporary(invocation, site, buffer, begin + buffer.first)
             allocation.last, allocation.kept = begin + buffer.last, buffer.kept
             allocations.append(allocation)
 
@@ -185,19 +202,20 @@ class Linker:
         for superstep in routine.steps:
             step = Step(
                 superstep=superstep,
-                site=invocation.site,
+                site=site,
                 allocations=allocations,
                 name=invocation.rename(superstep.name),
                 scope=invocation.scope,
                 operation=invocation.operation,
                 batches=invocation.batches,
                 host_function=invocation.host_function,
+                link_sharers=link_sharers,
             )
             self._steps.append(step)
             self.owners.append(invocation)
 
         in_order = range(len(routine.steps)) if routine.body is None else routine.body
-        body = _in_program(in_order, invocation, allocations, begin)
+        body = _in_program(in_order, invocation, site, allocations, begin)
         if invocation.foresee is None:
             return body
         loop, inputs = Loop(1, body), [self._input_names.get(x) for x in invocation.operands]
@@ -209,6 +227,11 @@ class Linker:
         """Check what a routine reads of one of the program's variables, and note what it writes."""
         uses, replicas = invocation.routine.uses[own], invocation.site.replicas
         state = self._state(variable)
+        if (
+            invocation.spans_replicas
+        ):  # its addresses are not one replica's, and its result is whole
+            state.is_complete |= any(isinstance(use, Write) for use in uses)
+            return
         if not state.is_complete and any(isinstance(use, Write) for use in uses):
             self._first_writes.append(variable.name)
         if variable.name in self._in_doubt:
@@ -237,17 +260,27 @@ class Linker:
     def _tensor(self, variable: Variable, step: int) -> Allocation:
         """A variable's allocation, which begins in this step if it has not begun before."""
         if variable not in self.storage:
-            placement = self.placement_of(variable)
+            placement = self._in_replicas(self.placement_of(variable))
             site, dtype = placement.site, variable.dtype
             nbytes = placement.layout.nbytes(site.ipus * site.tiles, dtype.itemsize)
             allocation = self._allocate(variable.name, dtype, nbytes, site, step)
             allocation.is_tensor, allocation.placement = True, placement
-            allocation.host_bytes = variable.nbytes
+            allocation.host_bytes = variable.nbytes * self.replicas.count
             self.storage[variable] = allocation
         return self.storage[variable]
 
-    def _temporary(self, invocation: Invocation, buffer: Buffer, step: int) -> Allocation:
-        name, site = invocation.rename(buffer.name), invocation.site
+    def _placement_in_replicas(self, placement: Placement) -> Placement:
+        if self.replicas.count == 1:
+            return placement
+        site = placement.site
+        if site.chips[-1] >= self.replicas.ipus:  # as it is for a mapping that the user gave
+            site = Site(tuple(range(self.replicas.ipus)), site.tiles)
+        if (layout := placement.seen_from(site)) is None:
+            raise TileflowError("in a program with replicas, map tensors to the first one's tiles")
+        return Placement(layout, self._replica_site(site))
+
+    def _temporary(self, use: Invocation, site: Site, buffer: Buffer, step: int) -> Allocation:
+        name = use.rename(buffer.name)
         allocation = self._allocate(name, buffer.dtype, buffer.nbytes, site, step)
         allocation.is_tensor = buffer.layout is not None
         if buffer.bounds is not None:
@@ -263,13 +296,18 @@ class Linker:
 
     def _idle_step(self) -> list[int | Loop]:
         """A program without steps gets an empty one, since a profile needs some."""
-        machine = Site(tuple(range(self.target.ipus)), self.target.tiles)
-        idle = Routine(self.target, [Superstep("idle", self.target)])
-        return self._invoke(Invocation(idle, machine, {}, "", "idle"))
+        site = Site(tuple(range(self.replicas.ipus)), self.target.tiles)
+        target = replace(self.target, ipus=site.ipus)
+        idle = Routine(target, [Superstep("idle", target)])
+        return self._invoke(Invocation(idle, site, {}, "", "idle"))
 
 
 def _in_program(
-    body: Sequence[int | RoutineLoop], use: Invocation, allocations: list[Allocation], begin: int
+    body: Sequence[int | RoutineLoop],
+    use: Invocation,
+    site: Site,
+    allocations: list[Allocation],
+    begin: int,
 ) -> list[int | Loop]:
     """A routine's steps and loops, in one use whose first step is the program's step `begin`."""
     items: list[int | Loop] = []
@@ -279,16 +317,17 @@ def _in_program(
             continue
         condition = None
         if item.flag is not None:
-            if use.site.is_replicated:
+            if site.is_replicated:
                 raise TileflowError(
                     f"{use.operation} has a conditional loop, so it has no replicas"
                 )
             buffer = use.routine.storage[item.flag.variable]
             assert buffer.layout is not None
             allocation = allocations[buffer.key]
-            allocation.placement = allocation.placement or Placement(buffer.layout, use.site)
+            allocation.placement = allocation.placement or Placement(buffer.layout, site)
             condition = _condition(item.flag, allocation, frozenset())
-        items.append(Loop(item.count, _in_program(item.body, use, allocations, begin), condition))
+        inner = _in_program(item.body, use, site, allocations, begin)
+        items.append(Loop(item.count, inner, condition))
     return items
 
 

@@ -1,9 +1,9 @@
 """The order in which a schedule's steps run: a tree of loops."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import groupby, islice, pairwise, takewhile
 
 import numpy as np
 
@@ -111,3 +111,20 @@ class Loop:
             else:
                 turns.append(Loop(1, body))
         return Loop(1, [*turns])
+
+
+def staggered(count: int, body: Sequence[int | Loop], turns: Sequence[range | None]) -> Loop:
+    """A loop whose items each run only in some of its turns, as one loop for each mixture of them.
+
+    The same steps then stand in several places of the order.
+    """
+    parts = []
+    for its_turns, run in groupby(zip(turns, body, strict=True), key=lambda pair: pair[0]):
+        items = [item for _, item in run]
+        parts.append((range(count) if its_turns is None else its_turns, Loop(1, items)))
+    changes = {min(turn, count) for each, _ in parts for turn in (each.start, each.stop)}
+    stretches: list[int | Loop] = [
+        Loop(stop - start, [part for its_turns, part in parts if start in its_turns])
+        for start, stop in pairwise(sorted(changes))
+    ]
+    return Loop(1, stretches)

@@ -192,7 +192,7 @@ def _distinct_columns(holdings: list[Holding], ipus: int) -> tuple[np.ndarray, n
                 for column in holding.nbytes.astype(np.int64).reshape(site.ipus, tiles)
             ]
             rows = known[id(holding.nbytes), site] = np.full(ipus, EMPTY)
-            rows[list(site.chips)] = own
+            rows[site.chip_table] = own
     columns = np.frombuffer(b"".join(row_of_column), np.int64).reshape(-1, tiles)
     return columns, np.array([known[id(each.nbytes), each.site] for each in holdings])
 
@@ -221,7 +221,7 @@ def _holdings(schedule: Schedule) -> Iterator[Holding]:
         for category, nbytes in always_live(counts).items():
             yield Holding(category, category, nbytes, site, 0, steps)
 
-    every_chip = Site(tuple(range(target.ipus)), target.tiles, is_replicated=True)
+    every_chip = Site(tuple(range(target.ipus)), target.tiles, replicas=target.ipus)
     stacks = min(target.stack_memory, target.reserved_memory)
     for category, size in ("stacks", stacks), ("reserve", target.reserved_memory - stacks):
         yield Holding(category, category, np.full(target.tiles, size), every_chip, 0, steps)

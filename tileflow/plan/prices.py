@@ -59,15 +59,21 @@ class Movement:
         return self.sync + self.exchange.max(axis=1) + computing.max(axis=1)
 
 
-def movement(step: Superstep, site: Site, machine: Target) -> Movement:
+def movement(
+    step: Superstep, site: Site, machine: Target, link_sharers: Site | None = None
+) -> Movement:
     """The sync, the exchange and the local copies of a superstep that runs on a site.
 
     A tile sends and receives at once, so it is busy for the longer of the two. It first waits for
-    its chip's slowest tile to pack, and for the links if it has to do with another chip.
+    its chip's slowest tile to pack, and for the links if it has to do with another chip. The
+    replicas of `link_sharers` are taken to load the links with the same step at the same time.
     """
     load, by_chip = exchange_load(step), (site.ipus, site.tiles)
     link_bytes = _link_bytes(load.between_chips, site, machine)
-    link_cycles = machine.link_time(link_bytes, load.relay_rounds)
+    all_bytes = (
+        _link_bytes(load.between_chips, link_sharers, machine) if link_sharers else link_bytes
+    )
+    link_cycles = machine.link_time(all_bytes, load.relay_rounds)
     packing = _with_fixed_cost(load.packing_cycles, machine).reshape(by_chip)
 
     on_chip = _time_on_chip(load, machine).reshape(by_chip)
@@ -128,8 +134,8 @@ def _link_bytes(between_chips: np.ndarray, site: Site, machine: Target) -> np.nd
     source, destination = np.nonzero(between_chips)
     if not len(source):
         return np.zeros(len(machine.links.width), np.int64)
-    chips, nbytes = np.array(site.chips), between_chips[source, destination]
-    return machine.links.loads(chips[source], chips[destination], nbytes)
+    chips, nbytes = site.chip_table, np.tile(between_chips[source, destination], site.replicas)
+    return machine.links.loads(chips[:, source].ravel(), chips[:, destination].ravel(), nbytes)
 
 
 @remembered

@@ -54,6 +54,7 @@ class Step:
     operation: str = ""
     batches: Any = None  # that the host streams
     host_function: Callable[..., Any] | None = None  # or else what it calls to fill its buffers
+    link_sharers: Site | None = None  # see `prices.movement`
 
     @property
     def calls(self) -> list[Call]:

@@ -11,6 +11,7 @@ from tileflow.columns import ceil_div, distinct
 from tileflow.errors import TileflowError
 from tileflow.folded import Folded, Lifetimes
 from tileflow.graph.layouts import Site
+from tileflow.graph.mappings import Zeros
 from tileflow.plan.clocks import Timing, period, waits
 from tileflow.plan.compute import ComputeLoad, compute_load, measured_loads
 from tileflow.plan.exchange import exchange_load
@@ -150,27 +151,27 @@ def _accounts(
             superstep = on_machine(superstep, site, target)
             site = Site(tuple(range(target.ipus)), target.tiles)
             runs = measured_loads(superstep, count, measured[index])
-            accounts.append(_account(superstep, runs, site, target))
+            accounts.append(_account(superstep, runs, movement(superstep, site, target), site))
         elif index in foreseen:
             in_one_use, loads = foreseen[index]
             runs = ((count // in_one_use, load) for load in loads())
-            accounts.append(_account(superstep, runs, site, target))
+            accounts.append(_account(superstep, runs, movement(superstep, site, target), site))
         else:
             # Which chips they are matters only to the links between them.
             key = superstep, site if site.ipus > 1 else None, count
             if key not in shared:
-                shared[key] = _account(superstep, [(count, compute_load(superstep))], site, target)
+                moving = movement(superstep, site, target, step.link_sharers)
+                shared[key] = _account(superstep, [(count, compute_load(superstep))], moving, site)
             accounts.append(shared[key])
         sites.append(site)
     return accounts, sites
 
 
 def _account(
-    step: Superstep, runs: Iterable[tuple[int, ComputeLoad]], site: Site, machine: Target
+    step: Superstep, runs: Iterable[tuple[int, ComputeLoad]], moving: Movement, site: Site
 ) -> _Account:
     """`runs` has each stretch of iterations that cost alike: its length, and its vertices' load."""
-    moving, load = movement(step, site, machine), exchange_load(step)
-    summed = _Runs()
+    load, summed = exchange_load(step), _Runs()
     for alike, each in runs:
         summed.add(alike, each, moving)
     count, length, first_load = summed.count, summed.length, summed.first
@@ -237,7 +238,7 @@ def _folded(accounts: list[_Account], sites: list[Site], target: Target) -> dict
 def _by_machine_chip(values: list[np.ndarray], sites: list[Site], target: Target) -> np.ndarray:
     """A table [step, chip], from each step's values for the chips of its own machine."""
     table = np.zeros((len(values), target.ipus), values[0].dtype)
-    chips = {site: np.array(site.chips) for site in set(sites)}
+    chips = {site: site.chip_table for site in set(sites)}
     for step, (value, site) in enumerate(zip(values, sites, strict=True)):
         table[step, chips[site]] = value
     return table
@@ -325,5 +326,6 @@ def _live_tensors(schedule: Schedule) -> dict[str, Any]:
 
 def _host_transfers(schedule: Schedule) -> dict[str, float]:
     """Those before and after the program. Streams are steps within it."""
-    nbytes = schedule.output_bytes + sum(each.allocation.host_bytes for each in schedule.inputs)
+    loaded = (each for each in schedule.inputs if not isinstance(each.values, Zeros))
+    nbytes = schedule.output_bytes + sum(each.allocation.host_bytes for each in loaded)
     return {"host_bytes": nbytes, "host_seconds": nbytes / schedule.target.host_bandwidth}

@@ -17,7 +17,7 @@ from tileflow.runtime.grouping import Grouping
 from tileflow.runtime.task_data import Packing
 from tileflow.runtime.task_split import SplitSuperstep
 
-MOST_SINGLE_TILES = 64  # up to so many, each tile has a task of its own
+MOST_SINGLE_TILES = 64  # up to so many, each tile of a short program has a task of its own
 MOST_TILES_PER_TASK = 512  # unless the steps are small
 TASKS_PER_THREAD = 4  # which evens out the threads' loads
 LONG_PROGRAM_STEPS = 32  # in fewer, the cost of the tasks themselves does not add up to much
@@ -41,14 +41,12 @@ def task_width(
 ) -> int:
     """Tiles in a task. `auto` is one up to 64 tiles, then enough tasks to keep the threads busy.
 
-    With its `pace`, a long program of small steps gets fewer tasks.
+    With its `pace`, a long program of small steps gets fewer tasks, on any number of tiles.
     """
     width = convert("tiles_per_task", tiles_per_task, Count | Literal["auto"])
     if width != "auto":
         return int(width)
-    if tiles <= MOST_SINGLE_TILES:
-        return 1
-    tasks = TASKS_PER_THREAD * threads
+    tasks = tiles if tiles <= MOST_SINGLE_TILES else TASKS_PER_THREAD * threads
     if pace and pace.supersteps >= LONG_PROGRAM_STEPS and not math.isnan(pace.cycles):
         worthwhile = _worthwhile_tasks(tiles * pace.cycles / pace.supersteps, threads)
         if worthwhile < tasks:

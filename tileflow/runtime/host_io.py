@@ -16,7 +16,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 from dask.utils import parse_bytes
 
-from tileflow.graph.mappings import Generated, Variable
+from tileflow.graph.mappings import Generated, Variable, Zeros
 from tileflow.graph.tensors import Tensor, tensor_of
 from tileflow.numerics import WORKERS
 from tileflow.numerics.workers import starting_workers
@@ -78,6 +78,8 @@ def fill_tasks(builder: TaskBuilder) -> Tasks:
 def _generating_tasks(builder: TaskBuilder, generated: Input) -> dict[int, Task]:
     """What makes each task's part of a generated input."""
     packings = builder.division.packings(generated).items()
+    if isinstance(generated.values, Zeros):
+        return {task: Task(None, np.zeros, each.size, each.dtype) for task, each in packings}
     function = generated.values.function
     return {task: Task(None, tiles.generate, packing, function) for task, packing in packings}
 

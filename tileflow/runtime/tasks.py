@@ -176,6 +176,9 @@ class TaskBuilder:
         """A step that streams does nothing else. The batch is cut up here, for each task to add."""
         (written,) = host.writes
         filled, flat, updates = (turn.memory_keys[written.buffer],), np.ravel(batch), {}
+        size = sum(packing.size for packing in written.packings.values())
+        if size > flat.size:  # every replica gets all of it
+            flat = np.resize(flat, size)
         for task, packing in written.packings.items():
             key = self.key(f"tile-{turn.name}", number, task)
             part = np.asarray(tiles.cut_part(packing, flat), packing.dtype)

@@ -1,7 +1,8 @@
 """Named workloads: functions that fill a graph, from the entry-point group `tileflow.workloads`.
 
 A workload is `function(graph, input=None, ..., *, parameter: annotation = default, ...)`. It
-returns the parameters that it worked out for itself, such as sizes that came from its inputs.
+returns the parameters that it worked out for itself, such as sizes that came from its inputs. An
+attribute `settings` on the function gives the graph's settings other defaults.
 """
 
 import dataclasses
@@ -87,6 +88,7 @@ class Workload:
         self.kinds = {p.name: p.annotation for p in signature if p.name in self._own} | SETTINGS
         self.names = [*self.kinds, "target", "ipus", "tiles"]
         self.defaults = self._own | Graph.__init__.__kwdefaults__ | {"target": "gc200"}  # type: ignore[operator]
+        self.defaults |= getattr(function, "settings", {})
 
     def _add_parameter(self, name: str, kind: Any, default: Any) -> None:
         self._own[name] = self.defaults[name] = default
@@ -121,8 +123,8 @@ class Workload:
         graph = self._build(arrays, given)
         if graph.samples and graph.parameters.get("batch"):
             with_batch = partial(self._with_batch, arrays, given)
-            batch, step = graph.parameters["batch"], graph.parameters.get("accumulate", 1)
-            graph.remedy = partial(largest_batch, with_batch, batch, step)
+            step = graph.parameters.get("accumulate", 1) * graph.replicas.count
+            graph.remedy = partial(largest_batch, with_batch, graph.parameters["batch"], step)
         return graph
 
     def _with_batch(self, arrays: Mapping[str, Any], given: Mapping[str, Any], batch: int) -> Graph:

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial, wraps
 from typing import Any
 
 from tileflow import Graph
 from tileflow.models import built_in
+from tileflow.models.batches import infer
 from tileflow.models.inputs import given_array
 from tileflow.models.networks import Network
 from tileflow.models.options import Options
@@ -19,7 +20,7 @@ OPTIONS = [each.name for each in fields(Options)]
 def as_workload(body: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
     """A workload with the parameters of every network, from a function that fills a `Network`.
 
-    That function returns the parameters that it worked out, of which `batch` is one.
+    That function returns the parameters that it worked out, of which `batch` is the micro-batch.
     """
 
     _, *own = inspect.signature(body).parameters.values()
@@ -28,21 +29,23 @@ def as_workload(body: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, 
     @wraps(body)
     def workload(graph: Graph, labels: Any = None, **arguments: Any) -> dict[str, Any]:
         options = Options(**{name: arguments.pop(name) for name in OPTIONS if name in arguments})
-        if options.is_training:
+        network = Network(graph, options)
+        if options.is_training or network.micro_batches > 1:
             given = arguments.get("arrays") or {x.name: arguments.get(x.name) for x in own_inputs}
-            batch = options.batch or _samples({"labels": labels, **given}) or options.accumulate
-            network = Network(graph, replace(options, batch=batch))
-            derived = train(network, partial(body, network, **arguments), labels) | {"batch": batch}
-        else:
-            network = Network(graph, options)
-            derived = body(network, **arguments)
-        network.finish(derived["batch"])
-        return derived
+            network.batch = options.batch or _samples({"labels": labels, **given})
+        forward = partial(body, network, **arguments)
+        derived = (
+            train(network, forward, labels) if options.is_training else infer(network, forward)
+        )
+        batch = derived["batch"] and derived["batch"] * network.micro_batches
+        network.finish(batch)
+        return derived | {"batch": batch}
 
     first, labels, _ = inspect.signature(workload, follow_wrapped=False).parameters.values()
     common = inspect.signature(Options).parameters.values()
     parameters = [first, *own_inputs, labels, *own[len(own_inputs) :], *common]
     workload.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    workload.settings = {"parallel": "data"}  # type: ignore[attr-defined]
     return workload
 
 

@@ -48,9 +48,7 @@ def input_shape(
     dims = "batch", *(size or name for name, size, _ in axes)
     ports = [Port(name, None, dims) for name in arrays]
     defaults = {} if given else {name: default for name, _, default in axes}
-    return inputs.InputSizes(ports, given, network.options.micro_batch, defaults).shapes[
-        ports[0].name
-    ]
+    return inputs.InputSizes(ports, given, network.micro_batch, defaults).shapes[ports[0].name]
 
 
 def named_input(
