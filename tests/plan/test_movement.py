@@ -139,6 +139,7 @@ def code_of_layers(count):
 def test_equal_operations_share_their_code():
     few, many = code_of_layers(4), code_of_layers(24)
     assert many.sel(category="exchange code") == few.sel(category="exchange code") > 0
+    assert many.sel(category="vertex state") == few.sel(category="vertex state") > 0
     calls = (many - few).sel(category="control code")
     assert 20 * 2 * 4 <= calls <= 20 * 3 * 4  # for a product, perhaps its sum, and a ReLU
 
@@ -147,7 +148,7 @@ def test_the_slices_of_a_step_share_their_code():
     def code(slices):
         options = {"rows": 64, "cols": 64, "batch": 64, "density": 1, "partition": "2x2"}
         profile = tfl.build("gradw", tiles=4, batch_split=slices, **options).plan().profile
-        return memory(profile, "exchange code")
+        return memory(profile, "exchange code") + memory(profile, "vertex state")
 
     assert code(32) == code(8)
     assert min(code(8)) > 0

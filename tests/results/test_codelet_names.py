@@ -46,8 +46,7 @@ def test_training_a_pruned_network_names_poplibs_codelets(network, method, expec
     how = {"density": 0.5, "gradw_method": method, "momentum": 0.9, "state": "float16"}
     found = names(tfl.build(network, mode="train", batch=16, tiles=4, **how).plan().profile)
     assert {name for name in found if "GradW" in name} == expected
-    assert {"ConvPartialVerticalMac", "Dropout"} <= found
-    assert found & {"XMinusaXPlusbY2D", "aXPlusbY2D"}  # either form can decay the momentum
+    assert {"ConvPartialVerticalMac", "Dropout", "XMinusaXPlusbY2D"} <= found
 
 
 @pytest.mark.parametrize(

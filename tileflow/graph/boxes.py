@@ -76,6 +76,12 @@ class Boxes:
         return self.offset + np.einsum("ij,ij->i", self.shape - 1, self.strides)
 
     @property
+    def are_runs(self) -> bool:
+        """Whether every box has consecutive addresses, in row-major order."""
+        packed = Boxes.packed(0, self.shape)
+        return bool(((self.strides == packed.strides) | (self.shape == 1)).all())
+
+    @property
     def columns(self) -> list[np.ndarray]:
         """Columns that are equal in the rows of equal boxes."""
         return [self.offset, *self.shape.T, *(self.strides * (self.shape > 1)).T]

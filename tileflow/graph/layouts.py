@@ -41,6 +41,11 @@ class Layout:
         return Boxes.packed(starts(self.index.size)[:-1], self.index.shape)
 
     @cached_property
+    def by_offset(self) -> np.ndarray:
+        """The homes, in the order of their first elements' indices."""
+        return np.argsort(self.index.offset)
+
+    @cached_property
     def size(self) -> int:
         return int(self.index.size.sum())
 
@@ -97,7 +102,26 @@ class Finder:
             if is_row_major.all():
                 home = np.arange(len(layout.tile))
                 return Overlap(np.zeros_like(home), home, layout.index, layout.address)
+        if (home := self._enclosing_homes(regions)) is not None:
+            address = layout.address.offset[home] + regions.offset - layout.index.offset[home]
+            return Overlap(np.arange(len(home)), home, packed, packed.at(address))
         return self._homes.overlap(regions, packed)
+
+    def _enclosing_homes(self, regions: Boxes) -> np.ndarray | None:
+        """The home of each region, in the common case that each is a home or a run within a run."""
+        index, by_offset = self.layout.index, self.layout.by_offset
+        if not (len(index) and len(regions) and regions.rank and regions.size.all()):
+            return None
+        home = by_offset[np.searchsorted(index.offset[by_offset], regions.offset, "right") - 1]
+        rank = max(index.rank, regions.rank)
+        homes, regions = index[home].with_rank(rank), regions.with_rank(rank)
+        same_axes = (homes.shape == regions.shape) & (
+            (homes.strides == regions.strides) | (homes.shape == 1)
+        )
+        if same_axes.all() and (homes.offset == regions.offset).all():
+            return home
+        is_within = (homes.offset <= regions.offset) & (regions.last <= homes.last)
+        return home if is_within.all() and homes.are_runs and regions.are_runs else None
 
 
 class Site(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -83,7 +83,7 @@ class Memory:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.holdings = list(_holdings(schedule))
+        self.holdings = _alike_in_replicas(schedule, list(_holdings(schedule)))
         self._columns, self._row = _distinct_columns(self.holdings, schedule.target.ipus)
         self._first = np.array([holding.first for holding in self.holdings])
         self._stop = np.array([holding.stop for holding in self.holdings])
@@ -203,6 +203,20 @@ def _check_size(moments: int, tiles: int) -> None:
             f"the chips that differ have {moments:,} steps of {tiles:,} tiles, which is past the "
             f"limit of {MAX_DISTINCT_TILE_STEPS:,} steps times tiles; use fewer, or graph.repeat"
         )
+
+
+def _alike_in_replicas(schedule: Schedule, holdings: list[Holding]) -> list[Holding]:
+    """Replicas run one program, so in a step among them each has room for what any needs."""
+    joint_sites = {step.site for step in schedule.steps if step.link_sharers}
+    largest: dict[int, np.ndarray] = {}  # equal operations hold the very same arrays
+
+    def alike(holding: Holding) -> Holding:
+        site, key = holding.site, id(holding.nbytes)
+        if key not in largest:
+            largest[key] = holding.nbytes.reshape(site.ipus, site.tiles).max(axis=0)
+        return replace(holding, nbytes=largest[key], site=site._replace(replicas=site.ipus))
+
+    return [alike(each) if each.site in joint_sites else each for each in holdings]
 
 
 def _holdings(schedule: Schedule) -> Iterator[Holding]:
