@@ -44,9 +44,15 @@ MAX_DRAWN_TASKS = 1000
 class Graph(CompiledProgram):
     """A program for a target: tensors, and the operations and steps that work on them."""
 
+    # Builds the same program in a form that needs less memory, for when this one does not fit.
+    leaner: "Callable[[], Graph] | None" = None
+
     def plan(self) -> "Plan":
         """Place the operations, and work out exchanges, memory and cycles, without any value."""
-        return Plan(self)
+        plan = Plan(self)
+        if not plan.fits and self.leaner and (other := Plan(self.leaner())).fits:
+            return other
+        return plan
 
     def gradients(
         self, y: Tensor, sources: Sequence[Tensor], grad: Tensor | None = None

@@ -9,6 +9,7 @@ import pytest
 
 import tileflow as tfl
 from support import assert_bits
+from tileflow.compiler.pipelines import balancing
 
 SMALL = {"layers": 3, "width": 16, "heads": 2, "tokens": 4, "vocabulary": 20, "tiles": 2}
 TRAINING = {"mode": "train", "steps": 3, "batch": 12, "dtype": "float32", "momentum": 0.5, **SMALL}
@@ -197,6 +198,18 @@ def test_recomputation_trades_time_for_memory_and_auto_takes_it_only_when_needed
     assert chosen(planned(mode="train", batch=8, **WIDE))["recomputed segments"] != [0]
     assert chosen(planned(mode="train", **WIDE | {"tiles": 16}))["recomputed segments"] == [0]
     assert auto["profile/seconds"] <= again["profile/seconds"]
+
+
+def test_auto_recomputes_everything_if_its_estimate_was_too_hopeful(monkeypatch):
+    monkeypatch.setattr(balancing, "USABLE_SHARE", 100)
+    result = planned(mode="train", batch=8, **WIDE)
+    assert chosen(result) == chosen(planned(mode="train", batch=8, recompute=True, **WIDE))
+    assert json.loads(result.attrs["parameters"])["recompute"] == "auto"
+
+
+def test_an_overfull_replica_is_not_told_to_add_chips():
+    plan = tfl.build("transformer", ipus=4, **WIDE | {"tiles": 1, "layers": 24}).plan()
+    assert "which more replicas would not change" in repr(plan)
 
 
 def test_replicas_share_out_the_optimisers_state():

@@ -168,13 +168,16 @@ class _Search:
         best = self._attempt(Budgets(self.solver, aim))
         if best.memory.fits or best.memory.is_hopeless:
             return best
-        best = self._improved(best, [aim, replace(aim, is_frugal=True)])
+        best = self._improved(best, [aim], first=best)
+        best = best if best.memory.fits else self._improved(best, [replace(aim, is_frugal=True)])
         return self._improved(best, self._other_aims()) if self._is_near_miss(best) else best
 
-    def _improved(self, best: Attempt, aims: Iterable[Aim]) -> Attempt:
+    def _improved(
+        self, best: Attempt, aims: Iterable[Aim], first: Attempt | None = None
+    ) -> Attempt:
         """The first attempt that fits in descents with these aims, or else the nearest so far."""
         for aim in aims:
-            for each in self._descent(aim):
+            for each in self._descent(aim, first):
                 best = min(best, each, key=_peak)
                 if best.memory.fits:
                     return best
@@ -197,13 +200,14 @@ class _Search:
                 size = target.reserved_memory + int(AIM_RATIO ** (nearest + distance))
                 yield replace(first_aim(self.program), tile_memory=size)
 
-    def _descent(self, aim: Aim) -> Iterator[Attempt]:
+    def _descent(self, aim: Aim, first: Attempt | None) -> Iterator[Attempt]:
+        """`first` is its first attempt, if that has been made."""
         budgets: Budgets | None = Budgets(self.solver, aim)
         for number in range(MOST_ROUNDS):
             if budgets is None:
                 return
             try:
-                latest = self._attempt(budgets)
+                latest = first if first and not number else self._attempt(budgets)
             except TileflowError:  # as of more slices than can be planned
                 return
             yield latest

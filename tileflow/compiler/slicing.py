@@ -1,8 +1,8 @@
 """The serial split: how many slices an operation's main step needs in order to fit.
 
-More slices need smaller landing buffers. But each slice has vertices of its own, whose state stays
-in memory, so beyond some count more slices need more memory again. In n slices, a candidate
-needs:
+More slices need smaller landing buffers. The estimate also charges every slice for its vertices'
+state, although a plan counts only the largest slice's. That errs on the safe side, and keeps the
+chooser from thousands of slices, which are slow to plan. In n slices, a candidate needs:
 
     held_bytes + n * state_bytes + max(the main step's temporaries, those of any other step)
 

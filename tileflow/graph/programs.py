@@ -70,6 +70,7 @@ class Program(Storage):
         self.advice: list[str] = []  # settings that would use the machine better
         # Says how to make the program fit. `run` asks it only when it refuses a plan.
         self.remedy: Callable[[], str] | None = None
+        self.can_recompute_more = False  # `recompute=auto` kept activations that it could drop
         self._samples: int | None = None
         self._memory_proportion: float | None = None
         self._choice_names = Names()

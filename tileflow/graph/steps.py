@@ -77,6 +77,9 @@ class ComputeSet:
         batches = []
         for parts in self._added.values():
             tile = np.concatenate([part.tile for part in parts])
+            if len(parts) == 1 and (tile[1:] >= tile[:-1]).all():
+                batches += parts
+                continue
             order = np.argsort(tile, kind="stable")
             fields = {
                 name: _join([part.fields[name] for part in parts], order)

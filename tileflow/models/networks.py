@@ -176,6 +176,8 @@ class Network:
         """
         (original, axes), dtype = values.origin, self.held_type(values.dtype)
         training = original.training if self.options.is_training else None
+        if training and training.is_statistic:  # as PopTorch keeps it, since its steps are small
+            dtype = np.dtype(np.float32)
         key = original, None if training else dtype
         if key not in self._weights:
             stored = self.graph.input(name, values.as_held(name, dtype), resident=True)
@@ -186,7 +188,8 @@ class Network:
                 self.trained.append(
                     TrainedWeight(training.name, stored, restore, training.is_statistic)
                 )
-        held = self.typed(self._weights[key]) if training else self._weights[key]
+        is_cast = training and not training.is_statistic
+        held = self.typed(self._weights[key]) if is_cast else self._weights[key]
         return held.transpose(*axes)
 
     def typed(self, x: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ class TrainingOptions:
     state: Dtype = "float32"  # of the momentum, or of Adam's first moment
     gradw_method: Literal["auto", "vector", "amp"] = "auto"
     keep_weights: bool = False
+    keep_outputs: bool = True  # the model's own, of the last micro-batch
 
 
 @dataclass(frozen=True, kw_only=True)

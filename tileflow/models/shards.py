@@ -1,18 +1,25 @@
 """The collectives between replicas. Each replica owns an equal *shard* of a bucket.
 
 A bucket's rows are taken as one vector here, and a shard is a stretch of that. Replica `k` owns the
-stretch that a reduce-scatter leaves on chip `k`, so that no further byte crosses a link.
+stretch that a reduce-scatter leaves on chip `k`, so that no further byte crosses a link. The method
+is the one that its estimate makes fastest, since planning several on many chips takes long.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tileflow import Choice, Graph, Operation, Regions, Result, Tensor, kernels
+from tileflow import Choice, Graph, Operation, Regions, Result, Tensor
 from tileflow.columns import prime_factors
 from tileflow.graph.layouts import Layout
-from tileflow.kernels.reduction.groups import owned_part
+from tileflow.kernels.reduction.groups import Groups, owned_part
+from tileflow.kernels.reduction.methods import (
+    fastest,
+    gather_among_chips,
+    gathering_times,
+    sum_among_chips,
+)
+from tileflow.kernels.reduction.strips import DEFAULT_GRAIN
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,8 @@ class SumShards(_AmongReplicas):
         return np.asarray(buckets.sum(axis=0).reshape(self.replicas, -1)[self.owned])
 
     def emit(self, graph: Graph, choice: Choice, buckets: Tensor) -> Tensor:
-        total = kernels.reduce_scatter(graph, buckets)
+        groups = Groups.of_all_chips(graph, buckets.shape[1], DEFAULT_GRAIN)
+        total = sum_among_chips(graph, buckets, buckets.dtype, groups, "auto")
         shards = _alike_on_each_chip(graph, self.result(buckets))
         graph.copy(self._by_owner(total), self._by_digits(shards), shards.name, method="plain")
         return shards
@@ -99,11 +107,13 @@ class JoinShards(_AmongReplicas):
     def reference(self, shards: np.ndarray) -> np.ndarray:
         return np.tile(shards[np.argsort(self.owned)].ravel(), (self.replicas, 1))
 
-    def emit(self, graph: Graph, choice: Choice, shards: Tensor) -> Any:
+    def emit(self, graph: Graph, choice: Choice, shards: Tensor) -> Tensor:
         whole = graph.tensor("shards", shards.size, shards.dtype)
         graph.map_like(self._by_owner(whole), self._by_digits(shards))
         graph.copy(self._by_digits(shards), self._by_owner(whole), whole.name, method="plain")
-        return kernels.all_gather(graph, whole)
+        groups = Groups.of_all_chips(graph, whole.size, DEFAULT_GRAIN)
+        method = fastest(gathering_times(graph.target, whole.size, whole.dtype))
+        return gather_among_chips(graph, whole, groups, method)
 
 
 def _alike_on_each_chip(graph: Graph, described: Result) -> Tensor:

@@ -32,6 +32,8 @@ def train(network: Network, forward: Callable[[], dict[str, Any]], labels: Any) 
             with graph.scope("loss"):
                 loss = _loss(network, labels)
                 add_to_log(graph, losses, loss, every=options.accumulate)
+            if not options.keep_outputs:
+                graph.outputs.clear()
             forward_count = len(statements)
             weights = _accumulate_gradients(network, loss)
         state = {each.weight.variable: _state_bytes(network, each.weight) for each in weights}

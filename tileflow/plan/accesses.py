@@ -80,8 +80,13 @@ def locate(batch: Batch, name: str, first_vertex: int, finder: Finder) -> Access
     counts = np.diff(regions.first)
     vertex = np.repeat(np.arange(len(counts)), counts)
     tile = batch.tile[vertex]
-    example, region = regions.index.distinct()
-    pieces = finder.find(regions.index[example])
+    offset = regions.index.offset
+    if (offset[1:] > offset[:-1]).all():  # so they are distinct, and in the order of `distinct`
+        example = region = np.arange(len(offset))
+        pieces = finder.find(regions.index)
+    else:
+        example, region = regions.index.distinct()
+        pieces = finder.find(regions.index[example])
     holder = finder.layout.tile[pieces.b]
 
     home_tile, address = _contiguous_homes(pieces, holder, len(example))

@@ -5,6 +5,8 @@ between chips: those chips begin that step together, when the last of them is re
 """
 
 from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +29,7 @@ def waits(order: Loop, timing: Timing) -> np.ndarray:
     waited = np.zeros_like(timing.length)
     if timing.is_linked.any():
         clock = np.zeros(timing.length.shape[1], np.int64)
-        for step, cycles in _run_loop(order, timing, clock).items():
+        for step, cycles in _run_loop(order, _Turns(timing), clock).items():
             waited[step] = cycles
     return waited
 
@@ -37,11 +39,11 @@ def period(order: Loop, timing: Timing) -> float:
 
     A chip starts afresh as soon as it is done, so a pipeline never drains.
     """
-    clock = np.zeros(timing.length.shape[1], np.int64)
+    clock, turns = np.zeros(timing.length.shape[1], np.int64), _Turns(timing)
     seen: dict[bytes, _Moment] = {}
     earlier = _Moment(0, clock.copy(), {})
     for turn in range(1, MOST_SETTLING_TURNS + 1):
-        pattern = b"".join(delay.tobytes() for delay in _run_loop(order, timing, clock).values())
+        pattern = b"".join(delay.tobytes() for delay in _run_loop(order, turns, clock).values())
         if pattern in seen:
             earlier = seen[pattern]
             break
@@ -52,23 +54,42 @@ def period(order: Loop, timing: Timing) -> float:
 Waits = dict[int, np.ndarray]  # by step
 
 
-def _run_turn(loop: Loop, timing: Timing, clock: np.ndarray) -> Waits:
-    """Advance the clocks through a loop's body once."""
-    waited: Waits = {}
-    for item in loop.body:
-        if isinstance(item, Loop):
-            _add(waited, _run_loop(item, timing, clock))
-            continue
-        is_linked = timing.is_linked[item]
-        if is_linked.any():
-            delay = (clock[is_linked].max() - clock) * is_linked
-            _add(waited, {item: delay})
-            clock += delay
-        clock += timing.length[item]
-    return waited
+class _Turns:
+    """Advances the clocks through loops' bodies. Steps in which no chip waits are added up once."""
+
+    def __init__(self, timing: Timing) -> None:
+        self._timing, self._has_links = timing, timing.is_linked.any(axis=1).tolist()
+        self._stretches: dict[int, list[Loop | int | np.ndarray]] = {}  # by the id of the loop
+
+    def run(self, loop: Loop, clock: np.ndarray) -> Waits:
+        """One turn."""
+        waited: Waits = {}
+        for item in self._stretches_of(loop):
+            if isinstance(item, Loop):
+                _add(waited, _run_loop(item, self, clock))
+            elif isinstance(item, np.ndarray):
+                clock += item
+            else:
+                is_linked = self._timing.is_linked[item]
+                delay = (clock[is_linked].max() - clock) * is_linked
+                _add(waited, {item: delay})
+                clock += delay + self._timing.length[item]
+        return waited
+
+    def _stretches_of(self, loop: Loop) -> list[Loop | int | np.ndarray]:
+        """A body's inner loops and linked steps, and the cycles of the other steps between them."""
+        if id(loop) not in self._stretches:
+            stretches = self._stretches[id(loop)] = []
+            for is_plain, items in groupby(loop.body, self._is_plain):
+                steps: list[Any] = list(items)
+                stretches += [self._timing.length[steps].sum(axis=0)] if is_plain else steps
+        return self._stretches[id(loop)]
+
+    def _is_plain(self, item: int | Loop) -> bool:
+        return not isinstance(item, Loop) and not self._has_links[item]
 
 
-def _run_loop(loop: Loop, timing: Timing, clock: np.ndarray) -> Waits:
+def _run_loop(loop: Loop, turns: _Turns, clock: np.ndarray) -> Waits:
     """Advance the clocks through all of a loop's turns, most of which need not be followed.
 
     The waits of a turn say how far apart the chips were wherever they met. So once a turn has the
@@ -78,7 +99,7 @@ def _run_loop(loop: Loop, timing: Timing, clock: np.ndarray) -> Waits:
     seen: dict[bytes, _Moment] = {}
     turn = 0
     while turn < loop.count:
-        in_this_turn = _run_turn(loop, timing, clock)
+        in_this_turn = turns.run(loop, clock)
         _add(waited, in_this_turn)
         turn += 1
         pattern = b"".join(delay.tobytes() for delay in in_this_turn.values())

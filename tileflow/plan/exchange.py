@@ -16,6 +16,7 @@ tile 1 are not, since its neighbour is the sender.
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,8 @@ def exchange_load(step: Superstep) -> ExchangeLoad:
     for all together, since one multicast can serve several transfers.
     """
     target = step.target
+    if not step.transfers:
+        return _shared_no_load(target)
     load, sends = _no_load(target), []
     for transfer in step.transfers:
         if messages := messages_of(transfer, target):
@@ -133,6 +136,9 @@ def _no_load(target: Target) -> ExchangeLoad:
     zeros["between_chips"] = np.zeros((target.ipus, target.ipus), np.int64)
     zeros |= {"relay_rounds": 1, "messages": []}
     return ExchangeLoad(**zeros)
+
+
+_shared_no_load = lru_cache(maxsize=8)(_no_load)
 
 
 def _audiences(messages: PricedMessages, target: Target) -> _Audiences:

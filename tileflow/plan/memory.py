@@ -11,7 +11,7 @@ from tileflow.errors import TileflowError
 from tileflow.folded import Folded
 from tileflow.graph.layouts import Site
 from tileflow.plan.footprints import always_live, scratch_bytes
-from tileflow.plan.schedules import Schedule
+from tileflow.plan.schedules import Allocation, Schedule
 from tileflow.plan.supersteps import Superstep
 from tileflow.targets import shortfall
 
@@ -135,10 +135,27 @@ class Memory:
     @property
     def is_hopeless(self) -> bool:
         """Whether the program's own tensors at the peak could not fit, however they were spread."""
+        nbytes = sum(each.host_bytes for each in self._tensors_at_peak())
+        return bool(shortfall(self.schedule.target, nbytes) or self._chip_shortfall())
+
+    def _tensors_at_peak(self) -> list[Allocation]:
         step, _ = np.unravel_index(self.fullest.argmax(), self.fullest.shape)
         live = (each for each in self.schedule.allocations if each.first <= step <= each.last)
-        nbytes = sum(each.host_bytes for each in live if each.placement)
-        return bool(shortfall(self.schedule.target, nbytes))
+        return [each for each in live if each.placement]
+
+    def _chip_shortfall(self) -> str:
+        """The remedy if the fullest chip of a pod cannot hold the tensors that only it may hold."""
+        target = self.schedule.target
+        _, chip = np.unravel_index(self.fullest.argmax(), self.fullest.shape)
+        on_one_chip = (each for each in self._tensors_at_peak() if each.site.ipus == 1)
+        nbytes = sum(int(each.nbytes.sum()) for each in on_one_chip if chip in each.site.chips)
+        room = target.tiles * (target.tile_memory - target.reserved_memory)
+        if target.ipus == 1 or not 0 < room < nbytes:
+            return ""
+        return (
+            f"the tensors of IPU {chip} alone are {nbytes / room:.2f} times its memory, which more "
+            "replicas would not change; give it less, as with more stages or a smaller micro-batch"
+        )
 
     def _tensor_bytes(self, chosen: np.ndarray) -> int:
         rows = self._row[chosen & (self._category == CATEGORIES.index("tensors"))]
@@ -155,7 +172,8 @@ class Memory:
         largest = _largest(self.holdings, nbytes)
         over = np.count_nonzero(self.by_category().sum(axis=1) > target.tile_memory)
         remedy = (
-            shortfall(target, self._tensor_bytes(is_live))
+            self._chip_shortfall()
+            or shortfall(target, self._tensor_bytes(is_live))
             or step.superstep.remedy
             or "spread those buffers over more tiles, or split the step"
         )

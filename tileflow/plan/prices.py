@@ -49,7 +49,6 @@ class Movement:
     packing: np.ndarray  # [chip, tile]: the part of the exchange in which it copies what it sends
     copying: np.ndarray  # [chip, tile]
     is_linked: np.ndarray  # [chip]: it sends or receives over the links, so it waits for the others
-    link_bytes: np.ndarray  # by bundle of the machine's links
     link_cycles: int
     host_cycles: int  # on the chip that takes longest with the host
 
@@ -69,11 +68,8 @@ def movement(
     replicas of `link_sharers` are taken to load the links with the same step at the same time.
     """
     load, by_chip = exchange_load(step), (site.ipus, site.tiles)
-    link_bytes = _link_bytes(load.between_chips, site, machine)
-    all_bytes = (
-        _link_bytes(load.between_chips, link_sharers, machine) if link_sharers else link_bytes
-    )
-    link_cycles = machine.link_time(all_bytes, load.relay_rounds)
+    link_bytes = link_loads(step, link_sharers or site, machine)
+    link_cycles = machine.link_time(link_bytes, load.relay_rounds)
     packing = _with_fixed_cost(load.packing_cycles, machine).reshape(by_chip)
 
     on_chip = _time_on_chip(load, machine).reshape(by_chip)
@@ -93,7 +89,6 @@ def movement(
         packing=packing,
         copying=_with_fixed_cost(load.copying_cycles, machine).reshape(by_chip),
         is_linked=is_linked,
-        link_bytes=link_bytes,
         link_cycles=link_cycles,
         host_cycles=host_cycles,
     )
@@ -129,8 +124,9 @@ def _sync(is_linked: np.ndarray, site: Site, machine: Target) -> np.ndarray:
     return np.where(is_linked, machine.sync_time(True, span), machine.sync_time(False))
 
 
-def _link_bytes(between_chips: np.ndarray, site: Site, machine: Target) -> np.ndarray:
-    """The load on each bundle of links, from the bytes [sender, receiver] of a site's chips."""
+def link_loads(step: Superstep, site: Site, machine: Target) -> np.ndarray:
+    """The bytes on each bundle of the machine's links, in one run of a superstep."""
+    between_chips = exchange_load(step).between_chips
     source, destination = np.nonzero(between_chips)
     if not len(source):
         return np.zeros(len(machine.links.width), np.int64)

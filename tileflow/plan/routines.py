@@ -9,7 +9,7 @@ from tileflow.plan.compute import compute_load
 from tileflow.plan.exchange import exchange_load
 from tileflow.plan.footprints import always_live, scratch_bytes
 from tileflow.plan.lowering import Routine
-from tileflow.plan.prices import movement
+from tileflow.plan.prices import link_loads, movement
 from tileflow.targets import Target
 
 
@@ -23,7 +23,7 @@ def routine_link_cycles(routine: Routine, site: Site, machine: Target) -> int:
     """The time that the links would need for all its bytes at once, in its longest relay."""
     if site.ipus == 1 or not routine.steps:
         return 0
-    loads = [movement(step, site, machine).link_bytes for step in routine.steps]
+    loads = [link_loads(step, site, machine) for step in routine.steps]
     rounds = max(exchange_load(step).relay_rounds for step in routine.steps)
     return machine.link_time(np.sum(loads, axis=0), rounds)
 

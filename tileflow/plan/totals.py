@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from tileflow.plan.exchange import exchange_load
 from tileflow.plan.expansion import on_machine
 from tileflow.plan.loops import Loop
 from tileflow.plan.memory import Memory
-from tileflow.plan.prices import Movement, movement
+from tileflow.plan.prices import Movement, link_loads, movement
 from tileflow.plan.schedules import Schedule
 from tileflow.plan.supersteps import Measured, Superstep
 from tileflow.plan.traffic import traffic
@@ -110,7 +111,7 @@ def totals(schedule: Schedule, memory: Memory, findings: Findings) -> dict[str, 
     flops = np.array(
         [each.flops * site.replicas for each, site in zip(accounts, sites, strict=True)]
     )
-    link_bytes = counts[:, None] * [account.moving.link_bytes for account in accounts]
+    link_bytes = counts[:, None] * _link_bytes(schedule)
     rate = {}
     if schedule.samples is not None:
         is_known = not np.isnan(total_cycles)
@@ -158,7 +159,7 @@ def _accounts(
             accounts.append(_account(superstep, runs, movement(superstep, site, target), site))
         else:
             # Which chips they are matters only to the links between them.
-            key = superstep, site if site.ipus > 1 else None, count
+            key = superstep, step.link_sharers or (site if site.ipus > 1 else None), count
             if key not in shared:
                 moving = movement(superstep, site, target, step.link_sharers)
                 shared[key] = _account(superstep, [(count, compute_load(superstep))], moving, site)
@@ -199,6 +200,12 @@ def _account(
         by_tile["slots"] = np.full(by_tile["slots"].shape, np.nan)
     counted, counters = first_load.counted, dict(summed.counters)
     return _Account(by_tile, length, moving, summed.flops, counted, known, counters)
+
+
+def _link_bytes(schedule: Schedule) -> np.ndarray:
+    """The load [step, bundle] of one run of each step."""
+    of_step = cache(partial(link_loads, machine=schedule.target))
+    return np.array([of_step(step.superstep, step.site) for step in schedule.steps])
 
 
 def _counters(accounts: list[_Account], sites: list[Site]) -> dict[str, np.ndarray]:

@@ -31,4 +31,4 @@ def largest_batch(build: Callable[[int], Graph], batch: int, step: int = 1) -> s
         fitting, too_large = (middle, too_large) if fits(middle) else (fitting, middle)
     if fitting:
         return f"The largest batch that fits is {fitting * step:,}."
-    return f"No batch fits, not even batch={step}: the network needs more chips."
+    return f"No batch fits, not even batch={step}: cut the network into more stages."

@@ -130,6 +130,12 @@ class Workload:
     def _with_batch(self, arrays: Mapping[str, Any], given: Mapping[str, Any], batch: int) -> Graph:
         return self._build(arrays, {**given, "batch": batch})
 
+    def _recomputing(self, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> Graph:
+        """What `recompute=auto` falls back on, since it chooses from an estimate of the memory."""
+        graph = self._build(arrays, {**given, "recompute": True})
+        graph.parameters["recompute"] = "auto"
+        return graph
+
     def _build(self, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> Graph:
         target, machine = machine_of(given)
         chosen = self.defaults | dict(given)
@@ -141,6 +147,8 @@ class Workload:
             graph.default_to_first_chips(chips)
             derived = self._fill(graph, arrays, own)
             graph.parameters = {"workload": self.name, **machine, **own, **derived}
+            if graph.can_recompute_more:
+                graph.leaner = partial(self._recomputing, arrays, given)
             return graph
 
         if chosen["parallel"] != "auto":

@@ -24,6 +24,8 @@ def add_micro_batches(
         segment_cuts(passes, stage, line.recompute, _room(passes, line, stages, stage))
         for stage in stages
     ]
+    if line.recompute == "auto":
+        program.can_recompute_more = cuts != [segment_cuts(passes, x, True, 0) for x in stages]
     phases = [Phase(passes.forward[stage.start : stage.stop], stage.chips) for stage in stages]
     if passes.backward:
         backward = [

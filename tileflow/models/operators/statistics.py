@@ -108,12 +108,14 @@ def _batch_norm(call: NodeCall) -> Tensor:
     is_training = call.network.options.is_training
     if call.attribute("training_mode") and not is_training:
         raise TileflowError("training_mode needs mode=train; or export the model for inference")
-    x, statistics = call.tensor(0), [call.tensor(position) for position in range(1, 5)]
+    x, gamma, beta = (call.tensor(position) for position in range(3))
     images = channels_last(x if x.ndim > 1 else x[:, None])
     if is_training:
-        gamma, beta, *running = statistics
-        decay = call.attribute("momentum", 0.9)
+        running, decay = [call.untyped(3), call.untyped(4)], call.attribute("momentum", 0.9)
         y = call.network.batch_norm(images, gamma, beta, running, _epsilon(call), decay)
     else:
-        y = kernels.batch_norm(call.graph, images, *statistics, epsilon=_epsilon(call))
+        mean, variance = call.tensor(3), call.tensor(4)
+        y = kernels.batch_norm(
+            call.graph, images, gamma, beta, mean, variance, epsilon=_epsilon(call)
+        )
     return channels_second(y).reshape(x.shape)
