@@ -34,6 +34,7 @@ from .results.files import save as save
 from .results.summaries import summary as summary
 from .sweeps.running import rerun as rerun
 from .sweeps.running import sweep as sweep
+from .sweeps.searching import search as search
 from .targets import Target as Target
 from .targets import target as target
 from .versions import __version__ as __version__

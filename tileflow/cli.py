@@ -106,10 +106,7 @@ def sweep(
     from tileflow.sweeps import running
 
     with _reported():
-        grid: dict[str, Any] = _pairs(parameters or [])
-        for name, text in grid.items():
-            if "," in text:
-                grid[name] = [part.strip() for part in text.split(",") if part.strip()]
+        grid = _with_lists(_pairs(parameters or []))
         result = running.sweep(
             workload, input or None, cases=cases, weak=weak, baseline=_pairs(baseline or []),
             values=values, store=out, scheduler=scheduler, tiles_per_task=tiles_per_task, **grid,
@@ -120,8 +117,42 @@ def sweep(
 
 
 @app.command()
+def search(
+    workload: Annotated[str, typer.Argument(help="A network, such as transformer or model.onnx.")],
+    parameters: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME=VALUE]...",
+            help="Such as ipus=16 batch=4096 mode=train. The batch is held: by default it is that "
+            "of the inputs, or else 64 for each chip. Values or lists of stages, micro_batch and "
+            "recompute narrow the search: stages=2,4.",
+        ),
+    ] = None,
+    input: Input = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .nc or .zarr store, which a second call resumes.")
+    ] = None,
+    scheduler: Scheduler = "threads",
+) -> None:
+    """Find a network's fastest stages, micro-batch and recomputation.
+
+    Exits with 2 on bad input, 3 if no option fits.
+    """
+    from tileflow.results import searches, summaries
+    from tileflow.sweeps import searching
+
+    with _reported():
+        given = _with_lists(_pairs(parameters or []))
+        warnings.filterwarnings("ignore", searches.NOTHING_FITS)  # the summary says so
+        found = searching.search(workload, input or None, store=out, scheduler=scheduler, **given)
+        typer.echo(summaries.summary(found))
+        if not found["fits"].any():
+            raise OutOfTileMemory(f"{workload} does not fit with any option that was tried")
+
+
+@app.command()
 def show(file: Stored) -> None:
-    """Print the summary of a stored run or sweep."""
+    """Print the summary of a stored run, sweep or search."""
     from tileflow.results import files, summaries
 
     with _reported():
@@ -225,6 +256,14 @@ def _pairs(words: list[str]) -> dict[str, str]:
             raise TileflowError(f"{name} is given twice")
         pairs[name] = value
     return pairs
+
+
+def _with_lists(pairs: dict[str, str]) -> dict[str, Any]:
+    """A value with commas becomes a list."""
+    return {
+        name: [part.strip() for part in text.split(",") if part.strip()] if "," in text else text
+        for name, text in pairs.items()
+    }
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.sparse import bsr_array
 
 from tileflow.errors import TileflowError, unknown
-from tileflow.results import diagnoses, layers, outputs, traces
+from tileflow.results import diagnoses, layers, outputs, searches, traces
 from tileflow.results.profiles import profile_of
 
 if TYPE_CHECKING:
@@ -27,6 +27,13 @@ class Accessor:
         from tileflow.results.plots import Plots  # importing Matplotlib is slow
 
         return Plots(self._result)
+
+    def best(self) -> dict[str, Any]:
+        """The parameters of a search's fastest option, as keywords for `tileflow.run`.
+
+        It raises `OutOfTileMemory` if no option fits.
+        """
+        return searches.best_parameters(self._result)
 
     def diagnosis(self) -> str:
         """In words: what bounds the run, and its slowest and fullest tile."""

@@ -4,6 +4,7 @@ import json
 import math
 import textwrap
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import xarray as xr
 
 from tileflow.compiler.chip_counts import CHIPS_IN_USE
 from tileflow.errors import TileflowError, size_in_words
-from tileflow.results import points
+from tileflow.results import points, searches
 from tileflow.results.diagnoses import diagnosis
 from tileflow.results.layer_tables import as_text, layer_tables
 from tileflow.results.layers import has_scopes, layers
@@ -26,10 +27,13 @@ MOST_PLANNER_LINES_BESIDE_TABLES = 3
 MOST_LISTED_STEPS = 12
 
 Row = tuple[str, str]  # a label and its text
+Columns = dict[str, tuple[Any, Callable[[Any], str]]]  # each variable's title and format
 
 
 def summary(result: xr.DataTree | xr.Dataset) -> str:
     """A run's time, phases, fullest tile and use of the machine, or a table of a sweep."""
+    if searches.is_search(result):
+        return _search(result.to_dataset() if isinstance(result, xr.DataTree) else result)
     if points.is_sweep(result):
         return _sweep(result.to_dataset() if isinstance(result, xr.DataTree) else result)
     if not isinstance(result, xr.DataTree) or lacking(result):
@@ -43,30 +47,21 @@ def summary(result: xr.DataTree | xr.Dataset) -> str:
 
 def _sweep(sweep: xr.Dataset) -> str:
     study, dims = points.study_of(sweep), sweep["key"].dims
-    columns = {
+    columns: Columns = {
         "weak_size": (study["weak"], "{:,}".format),
         "total_cycles": ("cycles", "{:,.0f}".format),
         "seconds": ("time", duration),
         "samples_per_second": ("samples/s", _sample_rate),
         "speedup": ("speed-up", "{:,.2f}".format),
         "efficiency": ("efficiency", "{:.0%}".format),
-        "peak_tile_bytes": ("fullest tile", lambda nbytes: f"{nbytes / 1024:,.1f} KiB"),
+        "peak_tile_bytes": ("fullest tile", _kibibytes),
         "status": ("status", str),
     }
     if (sweep["busy_ipus"] < sweep["total_ipus"]).any():
         columns = {"busy_ipus": ("chips used", "{:,.0f}".format)} | columns
     columns = {str(dim): (dim, str) for dim in dims} | columns
-    cells = {
-        title: sweep[name].broadcast_like(sweep["key"]).transpose(*dims).values.ravel()
-        for name, (title, _) in columns.items()
-        if name in sweep
-    }
-    table = pd.DataFrame(cells).to_string(
-        index=False, na_rep="", formatters=dict(columns.values()), max_rows=MOST_ROWS
-    )
-    status, message = cells["status"], sweep["message"].values.ravel()
-    counts = ", ".join(f"{count:,} {name}" for name, count in Counter(status).most_common())
-    lines = [f"{study['workload']} at {_counted(len(status), 'point')}: {counts}"]
+    points_counted = _counted(sweep["key"].size, "point")
+    lines = [f"{study['workload']} at {points_counted}: {_status_counts(sweep)}"]
     if "speedup" in sweep:
         chosen = ", ".join(f"{dim}={label}" for dim, label in study["baseline"].items())
         baseline = chosen
@@ -76,10 +71,53 @@ def _sweep(sweep: xr.Dataset) -> str:
             baseline += ", which has no result"
         scaling = f"weak scaling in {study['weak']}" if study["weak"] else "speed-up"
         lines.append(f"{scaling} against {baseline}")
+    return "\n".join([*lines, _table(sweep, columns), *_notes(sweep)])
+
+
+def _search(search: xr.Dataset) -> str:
+    study = points.study_of(search)
+    held = study["search"]
+    columns: Columns = {name: (name, str) for name in searches.LABELS}
+    columns |= {
+        "samples_per_second": ("samples/s", _sample_rate),
+        "peak_tile_bytes": ("fullest tile", _kibibytes),
+        "status": ("status", str),
+    }
+    title = (
+        f"{study['workload']} on {_counted(held['ipus'], 'IPU')} with a batch of "
+        f"{held['batch']:,}, {_counted(search['key'].size, 'option')}: {_status_counts(search)}"
+    )
+    return "\n".join([title, _table(search, columns), *_notes(search), searches.verdict(search)])
+
+
+def _table(sweep: xr.Dataset, columns: Columns) -> str:
+    key = sweep["key"]
+    cells = {
+        title: sweep[name].broadcast_like(key).transpose(*key.dims).values.ravel()
+        for name, (title, _) in columns.items()
+        if name in sweep
+    }
+    table: str = pd.DataFrame(cells).to_string(
+        index=False, na_rep="", formatters=dict(columns.values()), max_rows=MOST_ROWS
+    )
+    return table
+
+
+def _status_counts(sweep: xr.Dataset) -> str:
+    counts = Counter(sweep["status"].values.flat).most_common()
+    return ", ".join(f"{count:,} {name}" for name, count in counts)
+
+
+def _notes(sweep: xr.Dataset) -> list[str]:
+    """The commonest failures, and one remark of the points that are done."""
+    status, message = sweep["status"].values.ravel(), sweep["message"].values.ravel()
     failures = Counter(message[status == points.FAILED]).most_common(5)
     notes = [f"{n:,} failed: {text}" for text, n in failures]
-    notes += sorted({*message[status == points.DONE]} - {""})[:1]
-    return "\n".join([*lines, table, *notes])
+    return notes + sorted({*message[status == points.DONE]} - {""})[:1]
+
+
+def _kibibytes(nbytes: float) -> str:
+    return f"{nbytes / 1024:,.1f} KiB"
 
 
 def facts(result: xr.DataTree) -> tuple[str, list[Row]]:

@@ -1,1 +1,1 @@
-"""Grids of runs, which resume."""
+"""Grids of runs, and searches for the fastest one, which both resume."""

@@ -27,7 +27,7 @@ class SweepGrid:
         self._subject, table, fixed = subject, read_cases(cases, subject), {}
         lists = {}
         for name, value in self._spelt(parameters).items():
-            if self._is_list(name, value):
+            if is_list(subject, name, value):
                 lists[name] = value
             else:
                 fixed[name] = subject.value(name, value)
@@ -100,13 +100,14 @@ class SweepGrid:
         except TileflowError as error:
             raise TileflowError(f"in the case {case!r}: {error}") from None
 
-    def _is_list(self, name: str, value: Any) -> bool:
-        """A tuple is one value if the parameter takes tuples."""
-        if isinstance(value, tuple):
-            with suppress(TileflowError):
-                self._subject.value(name, value)
-                return False
-        return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+
+def is_list(subject: Subject, name: str, value: Any) -> bool:
+    """Whether several values are given. A tuple is one value if the parameter takes tuples."""
+    if isinstance(value, tuple):
+        with suppress(TileflowError):
+            subject.value(name, value)
+            return False
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
 
 
 def _label(value: Any) -> Any:

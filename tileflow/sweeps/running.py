@@ -5,7 +5,8 @@ import os
 import pickle
 import uuid
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import dask
@@ -18,16 +19,17 @@ from tileflow.errors import OutOfTileMemory, TileflowError, TileflowWarning
 from tileflow.progress import Progress, reporting
 from tileflow.results import points
 from tileflow.results.points import Record
-from tileflow.runtime.schedulers import check_how, connect
+from tileflow.runtime.schedulers import Runner, check_how, connect
 from tileflow.runtime.tasks import task_name
 from tileflow.sweeps.cases import Cases
 from tileflow.sweeps.digests import digest, file_digest
 from tileflow.sweeps.grids import SweepGrid
 from tileflow.sweeps.stores import Store
-from tileflow.sweeps.subjects import Subject, subject_of
+from tileflow.sweeps.subjects import Function, Subject, subject_of
 from tileflow.versions import SOURCE
 
 Measure = Callable[[xr.DataTree], Mapping[str, float]]
+Point = Mapping[str, Any]  # its parameters
 
 
 def sweep(
@@ -60,45 +62,88 @@ def sweep(
     if not isinstance(baseline, Mapping | None) or not isinstance(weak, str | None):
         raise TileflowError("baseline is a dict such as {'tiles': 64}, and weak a parameter's name")
     subject = subject_of(workload)
-    grid, arrays = SweepGrid(subject, parameters, cases), subject.arrays(inputs)
+    grid = SweepGrid(subject, parameters, cases)
+    evaluator = Evaluator(subject, inputs, bool(store), values, tiles_per_task, measure)
     weak, sizes = grid.grow(weak) if weak else (None, None)
-    data, code = _data_digest(arrays), _code_digest([subject.function, measure], bool(store))
-    common = digest(SOURCE, data, values, subject.name, code)
-    files = {x: file_digest(x) for p in grid.points for x in p.values() if isinstance(x, str)}
-    keys = [_key(common, subject, point, files) for point in grid.points]
-    study = {"workload": subject.name, "values": values, "weak": weak, "data": data}
-    study |= {"named": not callable(workload), "code": _code_digest([SOURCE, subject.function])}
-    study |= {"machine_dims": grid.machine_dims, "baseline": grid.locate(baseline or {})}
-    study["input"] = absolute(inputs)
+    keys = evaluator.keys(grid.points)
+    study = evaluator.study | {"weak": weak, "machine_dims": grid.machine_dims}
+    study["baseline"] = grid.locate(baseline or {})
     frame = points.frame(grid.coords, keys, grid.points, sizes, study)
 
     sources = [*grid.files, *input_files(inputs)]
     with Store(store, frame, sources) as stored, reporting(progress, "sweeping") as report:
-        missing = {k: p for k, p in zip(keys, grid.points, strict=True) if not stored.has(k)}
-        count = len(missing)
+        if missing := {k: p for k, p in zip(keys, grid.points, strict=True) if not stored.has(k)}:
+            with evaluator.connected(scheduler) as runner:
+                evaluator.evaluate(missing, runner, stored, report)
+    return stored.dataset()
+
+
+class Evaluator:
+    """Gives the points of one subject their keys, and computes their records on Dask."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        inputs: Inputs,
+        is_stored: bool,
+        values: bool = False,
+        tiles_per_task: int | str = "auto",
+        measure: Measure | None = None,
+    ) -> None:
+        self.arrays = subject.arrays(inputs)
+        self._subject, self._values, self._measure = subject, values, measure
+        self._tiles_per_task = tiles_per_task
+        data, code = _data_digest(self.arrays), _code_digest([subject.function, measure], is_stored)
+        self._common = digest(SOURCE, data, values, subject.name, code)
+        # The attribute `sweep` of the Dataset, as it is without a study of scaling.
+        self.study: dict[str, Any] = {
+            "workload": subject.name,
+            "values": values,
+            "weak": None,
+            "data": data,
+            "named": not isinstance(subject, Function),
+            "code": _code_digest([SOURCE, subject.function]),
+            "machine_dims": [],
+            "baseline": {},
+            "input": absolute(inputs),
+        }
+
+    def keys(self, wanted: Sequence[Point]) -> list[str]:
+        texts = {x for point in wanted for x in point.values() if isinstance(x, str)}
+        files = {text: file_digest(text) for text in texts}
+        return [_key(self._common, self._subject, point, files) for point in wanted]
+
+    @contextmanager
+    def connected(self, scheduler: Any) -> Iterator[Runner]:
+        if self._values:  # a point's own task could not reach the chunks that a cluster holds
+            (self.arrays,) = dask.compute(self.arrays)
+        with connect(scheduler) as runner:
+            runner.require([self._subject, self._measure, self.arrays])
+            yield runner
+
+    def evaluate(
+        self, wanted: Mapping[str, Point], runner: Runner, stored: Store, report: Progress
+    ) -> None:
+        """Compute some points, which are given by key, and store each as it finishes."""
+        subject, arrays, missing = self._subject, self.arrays, dict(wanted)
+        how = self._values, self._tiles_per_task, self._measure
 
         def finished(task: tuple[str, str], result: Record | Exception) -> None:
             stored.add(task[1], points.failure(result) if isinstance(result, Exception) else result)
             del missing[task[1]]
-            report(1 - len(missing) / count)
+            report(1 - len(missing) / len(wanted))
 
         def attempt() -> None:
             token = uuid.uuid4().hex
             (shared,) = runner.place([Task((task_name("inputs", token), 0), lambda: arrays)])
-            name, how = task_name(f"point {subject.name}", token), (values, tiles_per_task, measure)
+            name = task_name(f"point {subject.name}", token)
             tasks = [
                 Task((name, k), _evaluate, subject, shared, p, *how) for k, p in missing.items()
             ]
             runner.stream({task.key: task for task in tasks}, finished)
 
-        if missing:
-            if values:  # a point's own task could not reach the chunks that a cluster holds
-                (arrays,) = dask.compute(arrays)
-            with connect(scheduler) as runner:
-                runner.require([subject, measure, arrays])
-                stored.open()
-                runner.persevere(attempt, lambda: count - len(missing))
-    return stored.dataset()
+        stored.open()
+        runner.persevere(attempt, lambda: len(wanted) - len(missing))
 
 
 def rerun(

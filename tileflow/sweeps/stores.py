@@ -76,6 +76,13 @@ class Store:
     def has(self, key: str) -> bool:
         return key in self._records and self._records[key]["status"] != FAILED
 
+    def record(self, key: str) -> Record:
+        return self._records[key]
+
+    def reframe(self, frame: xr.Dataset) -> None:
+        """Hold other points from now on, as a search does once it knows which to try next."""
+        self._frame = frame
+
     def add(self, key: str, record: Record) -> None:
         self._records[key] = record
         if self._path:
