@@ -4,7 +4,7 @@ import pytest
 
 from tileflow.sweeps.ladders import Ladder
 
-ROOMY = {"status": "done", "peak_tile_bytes": 40, "tile_memory": 100}
+ROOMY = {"status": "done", "peak_tile_bytes": 40, "tile_memory": 100, "samples_per_second": 10}
 CROWDED = ROOMY | {"peak_tile_bytes": 90}
 MISFIT, FAILED = {"status": "does not fit"}, {"status": "failed"}
 
@@ -14,6 +14,10 @@ MISFIT, FAILED = {"status": "does not fit"}, {"status": "failed"}
     [
         ({}, "1 False, 2 False, 4 False, 8 False"),
         ({"8 False": CROWDED}, "1 False, 2 False, 4 False, 8 False, 8 auto"),
+        (
+            {"2 False": CROWDED, "4 False": CROWDED | {"samples_per_second": 5}},
+            "1 False, 2 False, 4 False, 8 False, 4 auto, 8 auto",
+        ),
         ({"2 False": MISFIT}, "1 False, 2 False, 2 auto, 4 auto, 8 auto"),
         (
             {"1 False": CROWDED, "2 False": MISFIT, "4 auto": MISFIT, "8 True": MISFIT},

@@ -46,10 +46,9 @@ class Ladder:
                     return  # the cause is not the micro-batch, but something like too few layers
                 if records[-1]["status"] == MISFIT:
                     break
-            settled = [record for record in records if record["status"] != MISFIT]
-            if recompute is False and settled and _is_crowded(settled[-1]):
-                settled.pop()
-            remaining = remaining[len(settled) :]
+            passed = [record for record in records if record["status"] != MISFIT]
+            settled = _count_unhampered(passed) if recompute is False else len(passed)
+            remaining = remaining[settled:]
 
     def share_below(self, option: Option) -> float:
         """How far up the ladder an option is, from 0 to 1."""
@@ -60,8 +59,21 @@ class Ladder:
         return Option(self.stages, self.replicas, micro_batch, accumulate, recompute)
 
 
+def _count_unhampered(records: list[Record]) -> int:
+    """How many of the first plans without recomputation would gain nothing from it.
+
+    A crowded plan may fit only by slow spreadings, which can cost more than recomputation does.
+    That is suspected of the last one, and of any that is slower than the one before it.
+    """
+    rates = [record.get("samples_per_second", 0.0) for record in records]
+    for index, record in enumerate(records):
+        has_slowed = index > 0 and rates[index] < rates[index - 1]
+        if _is_crowded(record) and (has_slowed or index == len(records) - 1):
+            return index
+    return len(records)
+
+
 def _is_crowded(record: Record) -> bool:
-    """Such a plan may fit only by slow spreadings, which can cost more than recomputation does."""
     if record["status"] != DONE:
         return False
     return bool(record["peak_tile_bytes"] > USABLE_SHARE * record["tile_memory"])
