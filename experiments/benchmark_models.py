@@ -1,6 +1,6 @@
 """The speed of whole networks on a GC200, as ratios to ONNX Runtime on the same two cores.
 
-    python experiments/benchmark_models.py [resnet] [layers] [MODEL.onnx]...
+    python experiments/benchmark_models.py [resnet] [layers] [training] [MODEL.onnx]...
 
 `resnet` is the built-in ResNet-50. Models run at batch 1, in half in tileflow and as they are in
 ONNX Runtime. A file whose external data is absent gets random weights, in a temporary folder.
@@ -169,6 +169,22 @@ def layers():
     print(f"  12 layers take {few:.2f} s and 24 {many:.2f} s, or {many / few:.2f} times as long")
 
 
+def training():
+    def inference():
+        return tfl.build("transformer").plan()
+
+    def on_pod():
+        pod = {"ipus": 64, "stages": 4, "accumulate": 512, "batch": 8 * 512 * 16}
+        return tfl.build("transformer", mode="train", optimizer="adam", **pod).plan()
+
+    assert inference().fits and on_pod().fits
+    alone, trained = timed(inference, 5), timed(on_pod, 3)
+    print("building and planning BERT-base")
+    print(f"  inference on one chip takes {alone:.2f} s")
+    print(f"  training on 64, in 4 stages with 512 micro-batches of 8, takes {trained:.2f} s")
+    print(f"  that is {trained / alone:.1f} times as long, in {peak_megabytes():.0f} MB")
+
+
 if __name__ == "__main__":
     files = {name: partial(onnx_file, name) for name in sys.argv[1:] if name.endswith(".onnx")}
-    main({"resnet": resnet, "layers": layers, **files})
+    main({"resnet": resnet, "layers": layers, "training": training, **files})

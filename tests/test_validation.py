@@ -29,6 +29,7 @@ FITTED = [
 # The most that the median error of each family's tests may be.
 BOUNDS = {
     "networks": 0.20,
+    "training": 0.25,
     "vertex": 0.15,
     "loops": 0.20,
     "dense": 0.05,
@@ -119,6 +120,12 @@ def test_a_benchmarks_median_error_is_bounded(misses, names, count, bound):
 @pytest.mark.parametrize(("family", "bound"), [("static", 0.5), ("networks", 0.4)])
 def test_a_familys_worst_error_is_bounded(misses, family, bound):
     assert misses[FIGURES.family == family].max() < bound
+
+
+def test_resnets_speed_up_from_2_to_16_chips_is_the_published_one(rows):
+    rates = rows[["predicted", "published"]]
+    speed_up = rates.loc["rn50-train-alcf-16"] / rates.loc["rn50-train-alcf-2"]
+    assert speed_up.predicted == pytest.approx(speed_up.published, rel=0.1)
 
 
 # The aim is 30% for each. The page says why the product's code misses it.

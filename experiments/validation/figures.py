@@ -48,6 +48,9 @@ FAMILIES = {
         "Whole networks",
         "Well for ResNet-50. BERT comes out fast at 256 tokens, and fits too easily.",
     ),
+    "training": Family(
+        "Training on a pod", "Optimistic on every row. The speed-up with replicas is close."
+    ),
     "vertex": Family("One vertex", "Well. Short loops are the least certain."),
     "loops": Family("A C++ loop, with guessed slots", "Only as far as your count of its slots"),
     "dense": Family(
