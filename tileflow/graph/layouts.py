@@ -100,8 +100,8 @@ class Finder:
         if len(regions) == 1 and regions.size[0] == layout.size:
             is_row_major = (regions.strides == packed.strides) | (regions.shape == 1)
             if is_row_major.all():
-                home = np.arange(len(layout.tile))
-                return Overlap(np.zeros_like(home), home, layout.index, layout.address)
+                every = np.arange(len(layout.tile))
+                return Overlap(np.zeros_like(every), every, layout.index, layout.address)
         if (home := self._enclosing_homes(regions)) is not None:
             address = layout.address.offset[home] + regions.offset - layout.index.offset[home]
             return Overlap(np.arange(len(home)), home, packed, packed.at(address))
