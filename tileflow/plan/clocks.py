@@ -58,7 +58,8 @@ class _Turns:
     """Advances the clocks through loops' bodies. Steps in which no chip waits are added up once."""
 
     def __init__(self, timing: Timing) -> None:
-        self._timing, self._has_links: Any = timing, timing.is_linked.any(axis=1).tolist()
+        self._timing = timing
+        self._has_links: Any = timing.is_linked.any(axis=1).tolist()
         self._stretches: dict[int, list[Loop | int | np.ndarray]] = {}  # by the id of the loop
 
     def run(self, loop: Loop, clock: np.ndarray) -> Waits:
