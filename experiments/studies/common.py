@@ -20,6 +20,13 @@ def panels(count, width=6.5):
     return [panel.subplots() for panel in figure.subfigures(1, count, squeeze=False).flat]
 
 
-def conclude(finding):
-    plt.savefig(picture := store().with_suffix(".png"), dpi=90)
+def entitle(ax, title):
+    """Give the axes the look of tileflow's own plots."""
+    ax.set_title(title, loc="left", fontsize="medium", fontweight="bold")
+    ax.grid(axis="y", color="#E5E5E5")
+    ax.set_axisbelow(True)
+
+
+def conclude(finding, dpi=90):
+    plt.savefig(picture := store().with_suffix(".png"), dpi=dpi)
     print(f"{finding}\nSee {picture}, and the Datasets beside it.")
