@@ -1,6 +1,6 @@
 """The emulator's speed on a whole GC200, as ratios to NumPy in the same run.
 
-    python experiments/benchmark.py [gradw] [conv] [scaled-add] [dropout] [matmul] [spmm]
+    python experiments/benchmark.py [gradw] [conv] [scaled-add] [dropout] [matmul] [spmm] [grouping]
 
 Each case runs in a process of its own, so that its peak memory is its own.
 """
@@ -10,9 +10,11 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 from statistics import median
 
 import numpy as np
+from conjugate_gradient import conjugate_gradient
 
 import tileflow as tfl
 
@@ -63,6 +65,7 @@ def compare(workload, inputs, baseline, agree, **parameters):
     print(f"  graph and plan alone   {plan:7.3f} s  {plan / whole:.0%} of that")
     print(f"  with tiles_per_task=1  {literal:7.3f} s  {numpy / literal:.2f} times as fast")
     print(f"  peak memory            {peak:7.0f} MB, for {tensors:.0f} MB of inputs and outputs")
+    return whole
 
 
 def same_bits(a, b):
@@ -89,11 +92,10 @@ def gradw():
         """4096 x 4096, batch 512, 10% of blocks, against float16 products with the same bits"""
         return float16_gradw(q, s, mask)
 
-    compare("gradw", {"q": q, "s": s, "mask": mask}, baseline, same_bits)
+    whole = compare("gradw", {"q": q, "s": s, "mask": mask}, baseline, same_bits)
     wide_q, wide_s = q.astype(np.float32), s.astype(np.float32)
-    print(
-        f"  float32 BLAS           {timed(lambda: wide_q.T @ wide_s, 5):7.3f} s  dense and inexact"
-    )
+    blas = timed(lambda: wide_q.T @ wide_s, 9)
+    print(f"  dense float32 BLAS     {blas:7.3f} s  tileflow takes {whole / blas:.2f} of that")
 
 
 def conv():
@@ -162,6 +164,22 @@ def spmm():
     compare("spmm", {"w": w, "mask": mask, "s": s}, baseline, close)
 
 
+def grouping():
+    noise = rng.normal(size=(512, 512))
+    matrix = np.float32(noise @ noise.T / 512 + np.eye(512))
+    graph = partial(conjugate_gradient, matrix, np.ones(512, np.float32), tiles=16)
+
+    def seconds(tiles_per_task):
+        return timed(lambda: graph().plan().run(tiles_per_task=tiles_per_task, progress=False), 5)
+
+    seconds("auto")
+    by_width = {width: seconds(width) for width in ("auto", 4, 8, 16, 32, 64)}
+    print("grouping: conjugate gradient on 4 chips of 16 tiles, with planning")
+    for width, taken in by_width.items():
+        ratio = taken / min(by_width.values())
+        print(f"  tiles_per_task={width!s:8}{taken:7.3f} s  {ratio:.2f} times the best")
+
+
 def main(cases):
     names = sys.argv[1:] or list(cases)
     if names[0] not in cases:
@@ -174,6 +192,5 @@ def main(cases):
 
 
 if __name__ == "__main__":
-    main(
-        {f.__name__.replace("_", "-"): f for f in (gradw, conv, scaled_add, dropout, matmul, spmm)}
-    )
+    cases = gradw, conv, scaled_add, dropout, matmul, spmm, grouping
+    main({case.__name__.replace("_", "-"): case for case in cases})

@@ -8,12 +8,15 @@ from numpy.lib.stride_tricks import as_strided
 from tileflow import Vertices
 from tileflow.kernels.amp.unit import (
     LANES,
+    ROWS_AT_ONCE,
     Memory,
     Mode,
+    Sums,
     compiled,
+    feed,
     launch,
     load,
-    multiply_row,
+    multiply_rows,
     round_rows,
 )
 from tileflow.numerics import WORKERS, inline, simd
@@ -125,11 +128,20 @@ def _run(
         for nth in range(WORKERS):
             worker = workers[run_worker[vertex, nth]]
             simd.discard(worker, makes_halves * schedule.discards[vertex, nth, is_first, BEFORE])
-            for row in range(schedule.edges[vertex, nth], schedule.edges[vertex, nth + 1]):
-                inputs = load(memory.x, each.x + row * each.x_pitch, each.ins, memory.scratch)
-                at = each.out + row * each.out_pitch
-                multiply_row(inputs, at, each.outs, is_first, mode, memory, worker)
+            stop = schedule.edges[vertex, nth + 1]
+            for first in range(schedule.edges[vertex, nth], stop, ROWS_AT_ONCE):
+                _multiply(each, first, min(ROWS_AT_ONCE, stop - first), mode, memory, worker)
             simd.discard(worker, makes_halves * schedule.discards[vertex, nth, is_first, AFTER])
+
+
+@inline
+def _multiply(each: Any, first: int, rows: int, mode: Mode, memory: Memory, worker: Any) -> None:
+    """Pass so many of a launch's rows through the unit."""
+    for row in range(rows):
+        at = each.x + (first + row) * each.x_pitch
+        feed(load(memory.x, at, each.ins, memory.scratch), row, memory)
+    sums = Sums(each.out + first * each.out_pitch, each.out_pitch, rows, each.outs)
+    multiply_rows(sums, each.is_first, mode, memory, worker)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""What the unit does with one row of inputs, in NumPy and in SIMD.
+"""What the unit does with rows of inputs, in NumPy and in SIMD.
 
 The ISA leaves open the inside of the unit's four-term dot product of halves. The stand-in here adds
 the exact products in float64, in order, and rounds the sum to float32.
@@ -15,6 +15,7 @@ from tileflow.numerics import inline, jit, simd
 
 LANES = 16  # the most inputs and outputs of a launch
 DOT_TERMS = 4  # the products of halves that the unit adds up before it rounds
+ROWS_AT_ONCE = 64  # that the host passes through the unit together; no bit depends on it
 
 
 class Mode(NamedTuple):
@@ -57,39 +58,58 @@ class Memory(NamedTuple):
     w: np.ndarray
     out: np.ndarray
     weights: np.ndarray  # those in the unit, as float64 [in, out]
-    inputs: np.ndarray  # the row of `x` that is passing through it, as float64
+    inputs: np.ndarray  # the rows of `x` that are passing through it, as float64 [row, in]
+    totals: np.ndarray  # their sums, as float32 [row, out]
     scratch: np.ndarray  # a row of float32
 
     @staticmethod
     def of(vertices: Vertices, fields: str) -> "Memory":
         """`fields` names those that hold `x`, the weights and `out`."""
         x, w, out = (vertices[name].raw.data for name in fields.split())
-        return Memory(x, w, out, np.empty(LANES**2), np.empty(LANES), np.empty(LANES, np.float32))
+        return Memory(
+            x,
+            w,
+            out,
+            weights=simd.aligned(LANES * LANES, np.float64),
+            inputs=simd.aligned(ROWS_AT_ONCE * LANES, np.float64),
+            totals=simd.aligned(ROWS_AT_ONCE * LANES, np.float32),
+            scratch=simd.aligned(LANES, np.float32),
+        )
+
+
+class Sums(NamedTuple):
+    """Where the sums of some rows lie in `out`, in elements."""
+
+    at: int
+    pitch: int  # from one row to the next
+    rows: int  # at most `ROWS_AT_ONCE`
+    outs: int
 
 
 @inline
-def multiply_row(
-    inputs: Any, at: int, outs: int, is_first: bool, mode: Mode, memory: Memory, worker: Any
-) -> None:
-    """Add the inputs times the unit's weights to so many sums in `out`, or to +0 if `is_first`."""
-    out, scratch = memory.out, memory.scratch
-    simd.store(memory.inputs, 0, simd.astype(inputs, np.float64))
-    total = simd.full(np.float32(0), LANES) if is_first else load(out, at, outs, scratch)
-    if mode.ins == LANES:  # as a constant, it unrolls the loop
-        total = _added(total, memory, LANES, True)
-    else:
-        total = _added(total, memory, mode.ins, memory.x.itemsize == 2)
-    if mode.has_idle_phases:
-        total = total + np.float32(0)
+def feed(inputs: Any, row: int, memory: Memory) -> None:
+    """Give the unit one of the rows of inputs that `multiply_rows` is about to take."""
+    simd.store(memory.inputs, row * LANES, simd.astype(inputs, np.float64))
 
-    # Storing a half rounds it to the nearest, which is right unless there is noise or overflow.
-    if out.itemsize == 2 and (worker.stochastic or not simd.all_finite(simd.nearest_half(total))):
-        total = _rounded(total, mode, worker, scratch)
-    if outs == LANES:
-        simd.store(out, at, total)
+
+@inline
+def multiply_rows(sums: Sums, is_first: bool, mode: Mode, memory: Memory, worker: Any) -> None:
+    """Add the rows that were fed, times the unit's weights, to their sums, or to +0 if `is_first`.
+
+    Each stage is a short loop of its own, so that the host works on several rows at once.
+    """
+    zeros = simd.full(np.float32(0), LANES)
+    for row in range(sums.rows):
+        at = sums.at + row * sums.pitch
+        old = zeros if is_first else load(memory.out, at, sums.outs, memory.scratch)
+        simd.store(memory.totals, row * LANES, old)
+    if memory.x.itemsize == 2:
+        _add_dots_of_halves(sums.rows, mode.ins, memory)
     else:
-        simd.store(scratch, 0, total)
-        simd.narrow(scratch, LANES, out, at, 1, outs)
+        _add_products_of_floats(sums.rows, mode.ins, memory)
+    for row in range(sums.rows):
+        total = simd.load(memory.totals, row * LANES, LANES)
+        _store_row(total, sums.at + row * sums.pitch, sums.outs, mode, memory, worker)
 
 
 @inline
@@ -102,18 +122,50 @@ def load(array: np.ndarray, at: int, count: int, scratch: np.ndarray) -> Any:
 
 
 @inline
-def _added(total: Any, memory: Memory, ins: int, takes_halves: bool) -> Any:
-    """The sums, with the unit's inputs times its weights added."""
-    inputs, weights = memory.inputs, memory.weights
-    for i in range(0, ins, DOT_TERMS if takes_halves else 1):
-        dot = simd.load(weights, i * LANES, LANES) * simd.item(inputs, i)
-        if takes_halves:  # these sums are never denormal
-            for k in range(i + 1, i + DOT_TERMS):
-                dot += simd.load(weights, k * LANES, LANES) * simd.item(inputs, k)
-            total += simd.astype(dot, np.float32)
-        else:
-            total = simd.to_float(total + simd.to_float(simd.astype(dot, np.float32)))
-    return simd.to_float(total)
+def _add_dots_of_halves(rows: int, ins: int, memory: Memory) -> None:
+    """The hot loop. The weights of one dot product stay in registers while the rows pass."""
+    inputs, weights, totals = memory.inputs, memory.weights, memory.totals
+    for first in range(0, ins, DOT_TERMS):
+        w0 = simd.load(weights, first * LANES, LANES)
+        w1 = simd.load(weights, (first + 1) * LANES, LANES)
+        w2 = simd.load(weights, (first + 2) * LANES, LANES)
+        w3 = simd.load(weights, (first + 3) * LANES, LANES)
+        for row in range(rows):
+            at = row * LANES
+            dot = w0 * simd.item(inputs, at + first)
+            dot = simd.multiply_add(w1, simd.item(inputs, at + first + 1), dot)
+            dot = simd.multiply_add(w2, simd.item(inputs, at + first + 2), dot)
+            dot = simd.multiply_add(w3, simd.item(inputs, at + first + 3), dot)
+            # These sums are never denormal, so they need no flushing.
+            simd.store(totals, at, simd.load(totals, at, LANES) + simd.astype(dot, np.float32))
+
+
+@inline
+def _add_products_of_floats(rows: int, ins: int, memory: Memory) -> None:
+    for i in range(ins):
+        weights = simd.load(memory.weights, i * LANES, LANES)
+        for row in range(rows):
+            exact = weights * simd.item(memory.inputs, row * LANES + i)
+            product = simd.to_float(simd.astype(exact, np.float32))
+            total = simd.load(memory.totals, row * LANES, LANES)
+            simd.store(memory.totals, row * LANES, simd.to_float(total + product))
+
+
+@inline
+def _store_row(total: Any, at: int, outs: int, mode: Mode, memory: Memory, worker: Any) -> None:
+    out, scratch = memory.out, memory.scratch
+    if mode.has_idle_phases:
+        total = total + np.float32(0)
+    # Storing a half rounds it to the nearest, which is right unless there is noise or overflow.
+    if out.itemsize != 2:
+        total = simd.to_float(total)
+    elif worker.stochastic or not simd.all_fit_halves(total):
+        total = _rounded(simd.to_float(total), mode, worker, scratch)
+    if outs == LANES:
+        simd.store(out, at, total)
+    else:
+        simd.store(scratch, 0, total)
+        simd.narrow(scratch, LANES, out, at, 1, outs)
 
 
 @inline

@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tileflow import Codelet, Vertices
-from tileflow.kernels.amp.unit import LANES, Memory, Mode, compiled, load, multiply_row
+from tileflow.kernels.amp.unit import (
+    LANES,
+    ROWS_AT_ONCE,
+    Memory,
+    Mode,
+    Sums,
+    compiled,
+    feed,
+    load,
+    multiply_rows,
+)
 from tileflow.kernels.convolution.costs import LEADS, codelet_and_shapes, cost
 from tileflow.kernels.convolution.reference import compute_numpy
 from tileflow.kernels.convolution.shapes import ACROSS, DOWN, MIDDLE, AxisRecord, SizesRecord
@@ -233,17 +243,18 @@ def _multiply_run(
     worker: np.ndarray,
 ) -> None:
     """Pass the inputs of a run through the unit, and add the products to its sums."""
-    x_at, out_at = run.x, run.out
     x_step, out_step = axes[ACROSS].stride * sizes.groups * sizes.ins, sizes.groups * sizes.outs
     simd.discard(worker, LEADS * (memory.out.itemsize == 2))
-    for _ in range(run.outputs):
-        if sizes.height == 1:
-            inputs = load(memory.x, x_at, launch.grains.ins, memory.scratch)
-        else:
-            inputs = _stacked(sizes, axes, launch, run.x_row, x_at, mode, memory)
-        multiply_row(inputs, out_at, launch.grains.outs, False, mode, memory, worker)
-        x_at += x_step
-        out_at += out_step
+    for first in range(0, run.outputs, ROWS_AT_ONCE):
+        rows = min(ROWS_AT_ONCE, run.outputs - first)
+        for row in range(rows):
+            x_at = run.x + (first + row) * x_step
+            if sizes.height == 1:
+                feed(load(memory.x, x_at, launch.grains.ins, memory.scratch), row, memory)
+            else:
+                feed(_stacked(sizes, axes, launch, run.x_row, x_at, mode, memory), row, memory)
+        sums = Sums(run.out + first * out_step, out_step, rows, launch.grains.outs)
+        multiply_rows(sums, False, mode, memory, worker)
 
 
 @inline

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from tileflow import Field, Vertices, numerics
 from tileflow.kernels.gradw import metainfo
 from tileflow.numerics import inline, jit, simd
+from tileflow.numerics.formats import HALF_MAX
 
 LANES = 16  # smaller blocks are padded to this width, so that one loop serves every size
 PASS_ELEMENTS = 8  # of a block, which a worker takes through all of z before the next ones
@@ -113,6 +114,8 @@ class _Wide(NamedTuple):
 
     q: np.ndarray
     s: np.ndarray
+    q_sizes: np.ndarray  # absolute values
+    s_sizes: np.ndarray  # the same, times `simd.HALF_SHIFT`
     old: np.ndarray  # the sums before this slice
     new: np.ndarray
 
@@ -121,9 +124,9 @@ def run(vertices: Vertices, side: int, matches: metainfo.Matches) -> None:
     """Work through the matches in SIMD, with the same bits as `run_numpy`."""
     products = _products(vertices, side, matches)
     memory = _Memory(*(vertices[name].raw.data for name in _Memory._fields))
-    wide_q, wide_s = np.empty((2, products.batch.max(initial=0) * LANES), np.float32)
-    old, new = np.empty((2, side * LANES), np.float32)
-    _blocks(products, side, memory, _Wide(wide_q, wide_s, old, new), vertices.workers)
+    panels = simd.aligned(4 * products.batch.max(initial=0) * LANES, np.float32).reshape(4, -1)
+    sums = simd.aligned(2 * side * LANES, np.float32).reshape(2, -1)
+    _blocks(products, side, memory, _Wide(*panels, *sums), vertices.workers)
 
 
 @jit
@@ -132,19 +135,22 @@ def _blocks(
 ) -> None:
     has_half_sums = memory.r.itemsize == 2
     widened = -1, 0, 0, 0  # the panel of q, which the blocks of one row share
+    largest_q = np.float32(0)
     for k in range(len(products.r_at)):
         worker, batch, block_at = workers[products.worker[k]], products.batch[k], products.r_at[k]
         q_panel = products.q.at[k], products.q.pitch[k], products.q.width[k], batch
         if q_panel != widened:
             _widen_panel(memory.q, products.q, k, batch, wide.q)
-            widened = q_panel
+            widened, largest_q = q_panel, _measure(wide.q, batch, wide.q_sizes, 1.0)
         _widen_panel(memory.s, products.s, k, batch, wide.s)
+        largest_s = _measure(wide.s, batch, wide.s_sizes, simd.HALF_SHIFT)
+        is_ordinary = not worker.stochastic and largest_q * largest_s <= HALF_MAX
         old_width = 0 if products.is_first[k] else side  # a width of 0 is padded to all zeros
         simd.widen(memory.r, block_at, side, old_width, wide.old, LANES)
 
         if memory.q.itemsize == 4:
             _float_block(wide, batch, side)
-        elif worker.stochastic or not _ordinary_block(wide, batch, side, has_half_sums):
+        elif not (is_ordinary and _ordinary_block(wide, batch, side, has_half_sums)):
             _any_block(wide, batch, side, has_half_sums, worker)
         simd.narrow(wide.new, LANES, memory.r, block_at, side, side)
 
@@ -167,9 +173,26 @@ def _widen_panel(data: np.ndarray, panels: _Panels, k: int, batch: int, out: np.
 
 
 @inline
+def _measure(panel: np.ndarray, batch: int, sizes: np.ndarray, scale: float) -> float:
+    """Store a wide panel's absolute values times `scale`, and return the largest of them before."""
+    largest = simd.full(np.float32(0), LANES)
+    for z in range(batch):
+        size = simd.magnitude(simd.load(panel, z * LANES, LANES))
+        simd.store(sizes, z * LANES, size * scale)
+        largest = simd.where(size > largest, size, largest)
+    result = np.float32(0)
+    for lane in range(LANES):
+        result = max(result, simd.scalar(largest, lane))
+    return result
+
+
+@inline
 def _ordinary_block(wide: _Wide, batch: int, side: int, has_half_sums: bool) -> bool:
-    """The hot loop, four rows at a time. It gives up, and says so, if a sum is not finite."""
-    q, s, old, new = wide
+    """The hot loop, four rows at a time, for operands whose products cannot overflow.
+
+    It gives up, and says so, if a sum is not finite.
+    """
+    q, q_sizes, old, add = wide.q, wide.q_sizes, wide.old, simd.add_half_products
     for top in range(0, side, 4):
         # Adding to +0, as the accumulators do, turns an old value of -0 into +0.
         row_0 = 0.0 + simd.load(old, top * LANES, LANES)
@@ -177,15 +200,16 @@ def _ordinary_block(wide: _Wide, batch: int, side: int, has_half_sums: bool) -> 
         row_2 = 0.0 + simd.load(old, (top + 2) * LANES, LANES)
         row_3 = 0.0 + simd.load(old, (top + 3) * LANES, LANES)
         for z in range(batch):
-            s_row, q_at = simd.load(s, z * LANES, LANES), z * LANES + top
-            row_0 += simd.nearest_half(s_row * simd.item(q, q_at))
-            row_1 += simd.nearest_half(s_row * simd.item(q, q_at + 1))
-            row_2 += simd.nearest_half(s_row * simd.item(q, q_at + 2))
-            row_3 += simd.nearest_half(s_row * simd.item(q, q_at + 3))
+            s, at = simd.load(wide.s, z * LANES, LANES), z * LANES + top
+            shifted = simd.load(wide.s_sizes, z * LANES, LANES)
+            row_0 = add(row_0, s, shifted, simd.item(q, at), simd.item(q_sizes, at))
+            row_1 = add(row_1, s, shifted, simd.item(q, at + 1), simd.item(q_sizes, at + 1))
+            row_2 = add(row_2, s, shifted, simd.item(q, at + 2), simd.item(q_sizes, at + 2))
+            row_3 = add(row_3, s, shifted, simd.item(q, at + 3), simd.item(q_sizes, at + 3))
         for nth, total in enumerate((row_0, row_1, row_2, row_3)):
-            if not simd.all_finite(simd.nearest_half(total) if has_half_sums else total):
+            if not (simd.all_fit_halves(total) if has_half_sums else simd.all_finite(total)):
                 return False
-            simd.store(new, (top + nth) * LANES, total)
+            simd.store(wide.new, (top + nth) * LANES, total)
     return True
 
 
@@ -195,7 +219,7 @@ def _any_block(wide: _Wide, batch: int, side: int, has_half_sums: bool, worker: 
 
     A pass has a low and a high group of four elements. In a 4 x 4 block, those are two rows.
     """
-    q, s, old, new = wide
+    q, s, old, new = wide.q, wide.s, wide.old, wide.new
     for element in range(0, side * side, PASS_ELEMENTS):
         low_row, low_col = divmod(element, side)
         high_row, high_col = divmod(element + 4, side)
@@ -216,7 +240,7 @@ def _any_block(wide: _Wide, batch: int, side: int, has_half_sums: bool, worker: 
 
 @inline
 def _float_block(wide: _Wide, batch: int, side: int) -> None:
-    q, s, old, new = wide
+    q, s, old, new = wide.q, wide.s, wide.old, wide.new
     for row in range(side):
         total = 0.0 + simd.load(old, row * LANES, LANES)
         for z_at in range(0, batch * LANES, LANES):

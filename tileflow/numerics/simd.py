@@ -3,6 +3,8 @@
 `operand`, `to_float` and `to_half` give the bits of their NumPy twins. `nearest_half` is plain
 IEEE rounding and much cheaper. Where its result is finite it equals `to_half`'s nearest rounding,
 so a hot loop can use it and redo the work with `to_half` only if something was not finite.
+
+`HALF_SHIFT` is the factor by which `add_half_products` wants one operand scaled.
 """
 
 from typing import Any
@@ -20,6 +22,7 @@ from tileflow.numerics.vectors import (
     bitcast,
     full,
     magnitude,
+    multiply_add,
     read,
     scalar,
     where,
@@ -29,8 +32,12 @@ from tileflow.numerics.vectors import (
 from tileflow.numerics.workers import NAN, OVERFLOW, advance
 
 __all__ = [
+    "HALF_SHIFT",
+    "add_half_products",
     "advance",
+    "aligned",
     "all_finite",
+    "all_fit_halves",
     "astype",
     "bitcast",
     "discard",
@@ -39,6 +46,8 @@ __all__ = [
     "item",
     "load",
     "load_some",
+    "magnitude",
+    "multiply_add",
     "narrow",
     "nearest_half",
     "operand",
@@ -55,7 +64,19 @@ __all__ = [
 
 _SIGN = 0x80000000
 _HALF_NAN = 0x7FD9C000  # the float32 that narrows to the tile's half NaN
+HALF_SHIFT = 2.0**13  # a float32's significand has 13 more bits than a half's
+_HALF_OVERFLOW = 65520.0  # the least number that rounds to an infinite half
+_SUBNORMAL_SHIFTED = 0.75  # the floats around it have the spacing of subnormal halves
+_CACHE_LINE = 64
 _OPTIONS = {"forceinline": True, "_nrt": False}
+
+
+def aligned(size: int, dtype: Any) -> np.ndarray:
+    """An empty array in which no whole vector straddles two cache lines. It is for Python code."""
+    nbytes = size * np.dtype(dtype).itemsize
+    spare = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    start = -spare.ctypes.data % _CACHE_LINE
+    return spare[start : start + nbytes].view(dtype)
 
 
 def load(array: np.ndarray, index: int, lanes: int) -> Any:
@@ -161,6 +182,25 @@ def infinity_is_nan(x: Any) -> Any:
 def all_finite(x: Any) -> bool:
     """Whether no lane is infinite or NaN."""
     return all_lanes(magnitude(x) < np.inf)
+
+
+@inline
+def all_fit_halves(x: Any) -> bool:
+    """Whether the nearest half to every lane is finite."""
+    return all_lanes(magnitude(x) < _HALF_OVERFLOW)
+
+
+@inline
+def add_half_products(total: Any, x: Any, x_shifted: Any, y: float, y_size: float) -> Any:
+    """`total + nearest_half(x * y)` for halves, without the conversions, which are slow.
+
+    `x_shifted` is `HALF_SHIFT * magnitude(x)`, and `y_size` is `abs(y)`. Adding a number 2^13 times
+    as large rounds away the 13 bits that a half lacks, and subtracting it again is exact. A product
+    that would overflow stays finite here, and one that is -0 becomes +0.
+    """
+    large = x_shifted * y_size
+    large = where(large > _SUBNORMAL_SHIFTED, large, _SUBNORMAL_SHIFTED)
+    return total + (multiply_add(x, y, large) - large)
 
 
 @inline

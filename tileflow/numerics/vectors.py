@@ -206,6 +206,22 @@ def magnitude(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def multiply_add(typing: Any, vector: Any, factor: Any, addend: Any) -> Any:
+    """`vector * factor + addend`, in one instruction if the CPU has one. `factor` may be a scalar.
+
+    Use it only where the product is exact, since only then does every CPU give the same bits.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = [args[0], _as(context, builder, args[1], signature.args[1], vector), args[2]]
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
+        name = f"llvm.fmuladd.v{vector.lanes}f{vector.dtype.bitwidth}"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+    return vector(vector, factor, vector), lower
+
+
+@intrinsic
 def scalar(typing: Any, vector: Any, lane: Any) -> Any:
     """That lane's value."""
 
