@@ -16,6 +16,7 @@ dependencies:
   - numpy>=2.1.2
   - onnx>=1.19
   - pandas>=2.2
+  - plotly>=6.0
   - psutil>=5.9
   - python-xxhash>=3.4
   - rich>=13

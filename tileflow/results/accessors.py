@@ -1,7 +1,7 @@
 """`result.tileflow`: the views of a run, a profile or a sweep."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -10,6 +10,7 @@ from scipy.sparse import bsr_array
 from tileflow.errors import TileflowError, unknown
 from tileflow.results import diagnoses, layers, outputs, searches, traces
 from tileflow.results.profiles import profile_of
+from tileflow.results.selections import By, Numbers, Scopes
 
 if TYPE_CHECKING:
     from tileflow.results.plots import Plots
@@ -47,9 +48,30 @@ class Accessor:
         """
         return layers.layers(profile_of(self._result), depth, by)
 
-    def trace(self, path: str | os.PathLike[str], tiles: Sequence[int] | None = None) -> None:
-        """Write a timeline that ui.perfetto.dev opens."""
-        traces.write(profile_of(self._result, timed=True), path, tiles)
+    def trace(
+        self,
+        path: str | os.PathLike[str],
+        tiles: Numbers | None = None,
+        *,
+        by: By | None = None,
+        depth: int | None = None,
+        steps: Numbers | None = None,
+        scopes: Scopes | None = None,
+    ) -> None:
+        """Write a timeline that ui.perfetto.dev opens, with the steps nested in their scopes.
+
+        `tiles`, `steps` and `scopes` select, as in a plot. `by` and `depth` say how steps nest.
+        """
+        profile = profile_of(self._result, timed=True)
+        traces.write(profile, path, tiles, by=by, depth=depth, steps=steps, scopes=scopes)
+
+    def report(
+        self, path: str | os.PathLike[str], other: xr.DataTree | xr.Dataset | None = None
+    ) -> None:
+        """Write one HTML file to explore this run in a browser, and to compare it with `other`."""
+        from tileflow.results import report  # only a report needs Plotly
+
+        report.write([self._result] if other is None else [self._result, other], path)
 
     def errors(self, reference: Any, output: str | None = None) -> xr.Dataset:
         """An output's error against an array, or against a dict of them as `Graph.reference` is.
