@@ -8,12 +8,14 @@ The task is to tell whether a sentence's second animal is the larger. It prints 
 
 import itertools
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 import transformers
+import xarray as xr
 from torch import nn
 
 import tileflow as tfl
@@ -21,9 +23,10 @@ import tileflow as tfl
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ANIMALS = ["ant", "bee", "mouse", "rat", "cat", "dog", "sheep", "horse", "elephant", "whale"]
 STEPS, BATCH, LEARNING_RATE = 20, 16, 1e-4
+BATCHES = 5  # in the task, which training goes through again and again
 WAYS = {
     "float32": {"dtype": "float32"},
-    "half": {"loss_scale": 1024},
+    "half, nearest": {"loss_scale": 1024},
     "half, stochastic": {"loss_scale": 1024, "rounding": "stochastic"},
 }
 
@@ -42,9 +45,9 @@ class Classifier(nn.Module):
 
 
 def task() -> dict[str, np.ndarray]:
-    """Five batches of sentences, all of one length."""
+    """The sentences, which are all of one length, and their labels."""
     pairs = np.random.default_rng(0).permutation([*itertools.permutations(range(len(ANIMALS)), 2)])
-    pairs = pairs[: 5 * BATCH]
+    pairs = pairs[: BATCHES * BATCH]
     sentences = [f"the {ANIMALS[first]} saw the {ANIMALS[second]}" for first, second in pairs]
     ids = transformers.AutoTokenizer.from_pretrained(MODEL)(sentences)["input_ids"]
     return {"input_ids": np.array(ids), "labels": (pairs[:, 0] < pairs[:, 1]).astype(np.int64)}
@@ -68,16 +71,27 @@ def export(module: nn.Module, ids: np.ndarray, path: Path) -> None:
     torch.onnx.export(module, (torch.tensor(ids),), path, dynamo=False, **names, **how)
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    module, data, losses = Classifier(), task(), {}
-    how = {"steps": STEPS, "batch": BATCH, "optimizer": "adam", "learning_rate": LEARNING_RATE}
+def on_ipu(
+    module: nn.Module, data: dict[str, np.ndarray], **options: object
+) -> Iterator[tuple[str, xr.Dataset]]:
+    """Train with Adam in each of the `WAYS`, and give each one's name and outputs."""
+    how = {"mode": "train", "batch": BATCH, "optimizer": "adam", **options}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "minilm.onnx")
         export(module, data["input_ids"][:BATCH], path)
         for name, way in WAYS.items():
-            losses[name] = tfl.run(path, data, mode="train", **how, **way)["outputs/loss"].values
-    print(pd.DataFrame({"PyTorch": in_pytorch(module, data), **losses}).round(4))
+            yield name, tfl.run(path, data, **how, **way)["outputs"].to_dataset()
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    module, data = Classifier(), task()
+    runs = on_ipu(module, data, steps=STEPS, learning_rate=LEARNING_RATE)
+    losses = pd.DataFrame({name: outputs["loss"].values for name, outputs in runs})
+    losses.insert(0, "PyTorch", in_pytorch(module, data))
+    furthest = losses.sub(losses["PyTorch"], axis="index").abs().max()
+    print(losses.round(4))
+    print(f"Furthest from PyTorch:\n{furthest.to_string()}")
 
 
 if __name__ == "__main__":
