@@ -1,6 +1,8 @@
 """The short tables by layer that the summary of a program with scopes has."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -13,6 +15,7 @@ MOST_OPERATIONS = 7
 MOST_SCOPES = 5
 MOST_ERRORS = 3
 LONGEST_NAME = 40  # in text; a longer one loses its beginning
+ALIKE_SHARE = 0.05  # by which the time of a repeated layer may differ from that of the first
 NO_SCOPE = "(no scope)"
 
 
@@ -21,15 +24,17 @@ class LayerTable:
     title: str
     headings: tuple[str, ...]
     rows: list[tuple[str, ...]]  # each is a name, and a cell under each heading
+    notes: tuple[str, ...] = ()  # lines to go below it
 
 
 def layer_tables(run: xr.DataTree, profile: xr.Dataset) -> list[LayerTable]:
     tables = []
     if has_scopes(profile) and not unknown_cycles(profile):
-        depth = telling_depth(profile)
+        scopes = layers(profile, telling_depth(profile), by="scope")
+        by_scope = _slowest(scopes, "scope", MOST_SCOPES)
         tables += [
             _slowest(layers(profile, by="operation"), "operation", MOST_OPERATIONS),
-            _slowest(layers(profile, depth, by="scope"), "scope", MOST_SCOPES),
+            replace(by_scope, notes=_overlap_notes(scopes, profile)),
         ]
     if "errors" in run.children and run["errors"].sizes["layer"]:
         tables.append(_worst(run["errors"].to_dataset()))
@@ -44,11 +49,29 @@ def as_text(tables: list[LayerTable]) -> list[str]:
     ]
     name_width = max((len(row[0]) for grid in grids for row in grid), default=0)
     lines = []
-    for grid in grids:
+    for table, grid in zip(tables, grids, strict=True):
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)][1:]
         for name, *cells in grid:
             lines.append("  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]))
+        lines += table.notes
     return lines
+
+
+def and_others(names: Sequence[str]) -> str:
+    """The name of a line that stands for several things."""
+    return f"{names[0]} and {len(names) - 1:,} like it" if len(names) > 1 else names[0]
+
+
+def without_digits(name: str) -> str:
+    return re.sub(r"\d+", "", name)
+
+
+def _overlap_notes(totals: xr.Dataset, profile: xr.Dataset) -> tuple[str, ...]:
+    if totals.cycles.sum() <= 1.01 * profile.total_cycles:
+        return ()
+    summed, elapsed = duration(totals.seconds.sum().item()), duration(profile.seconds.item())
+    reason = "Chips work side by side, so times are summed over stages"
+    return (f"{reason}: {summed} in a run of {elapsed}.",)
 
 
 def _short(name: str) -> str:
@@ -57,21 +80,44 @@ def _short(name: str) -> str:
 
 
 def _slowest(totals: xr.Dataset, label: str, most: int) -> LayerTable:
+    """If there are too many rows, repeated layers share one, which has their total time."""
     count, all_cycles = totals.sizes[label], max(totals.cycles.sum().item(), 1)
-    rows: list[tuple[str, ...]] = []
-    for number in np.argsort(-totals.cycles.values, kind="stable")[:most]:
-        row = {name: column.values[number] for name, column in totals.variables.items()}
-        cells = (
-            duration(row["seconds"]),
-            f"{row['cycles'] / all_cycles:.0%}",
-            f"{row['exchange_cycles'] / max(row['cycles'], 1):.0%}",
-            f"{row['estimated_share']:.0%}",
-            f"{row['flops_per_second'] / 1e12:,.2f}",
-            f"{row['peak_tile_bytes'] / 1024:,.0f} KiB",
-        )
-        rows.append((str(row[label]) or NO_SCOPE, *cells))
-    title = f"By {label}" if count <= most else f"The slowest of {count:,} {label}s"
+    names, cycles = [str(name) or NO_SCOPE for name in totals[label].values], totals.cycles.values
+    groups = _repeated(names, cycles) if count > most else [[number] for number in range(count)]
+    groups.sort(key=lambda group: -cycles[group].sum())
+    rows = [
+        (and_others([names[k] for k in group]), *_cells(totals.isel({label: group}), all_cycles))
+        for group in groups[:most]
+    ]
+    title = f"By {label}" if len(groups) <= most else f"The slowest of {count:,} {label}s"
     return LayerTable(title, ("time", "share", "exchange", "estimated", "TFLOP/s", "memory"), rows)
+
+
+def _repeated(names: list[str], cycles: np.ndarray) -> list[list[int]]:
+    """Groups of rows whose names differ only by numbers, and that take about as long."""
+    by_name: dict[str, list[list[int]]] = {}
+    for number, name in enumerate(names):
+        groups = by_name.setdefault(without_digits(name), [])
+        for group in groups:
+            if abs(cycles[number] - cycles[group[0]]) <= ALIKE_SHARE * cycles[group[0]]:
+                group.append(number)
+                break
+        else:
+            groups.append([number])
+    return [group for groups in by_name.values() for group in groups]
+
+
+def _cells(group: xr.Dataset, all_cycles: int) -> tuple[str, ...]:
+    total = {name: column.values.sum() for name, column in group.data_vars.items()}
+    cycles, seconds = max(total["cycles"], 1), total["seconds"]
+    return (
+        duration(seconds),
+        f"{total['cycles'] / all_cycles:.0%}",
+        f"{total['exchange_cycles'] / cycles:.0%}",
+        f"{total['estimated_cycles'] / cycles:.0%}",
+        f"{total['flops'] / seconds / 1e12 if seconds else 0:,.2f}",
+        f"{group.peak_tile_bytes.values.max() / 1024:,.0f} KiB",
+    )
 
 
 def _worst(errors: xr.Dataset) -> LayerTable:

@@ -15,8 +15,9 @@ from tileflow.compiler.chip_counts import CHIPS_IN_USE
 from tileflow.errors import TileflowError, size_in_words
 from tileflow.results import points, searches
 from tileflow.results.diagnoses import diagnosis
-from tileflow.results.layer_tables import as_text, layer_tables
+from tileflow.results.layer_tables import and_others, as_text, layer_tables, without_digits
 from tileflow.results.layers import has_scopes, layers
+from tileflow.results.network_rows import PIPELINE, Pipeline, counted, loss_rows
 from tileflow.results.profiles import folded, mean_counters, profile_of, step_names, unnumbered
 from tileflow.results.timing import chip_times, duration, link_cycles_by_chip, stream_cycles_by_chip
 from tileflow.results.trees import lacking
@@ -51,7 +52,7 @@ def _sweep(sweep: xr.Dataset) -> str:
         "weak_size": (study["weak"], "{:,}".format),
         "total_cycles": ("cycles", "{:,.0f}".format),
         "seconds": ("time", duration),
-        "samples_per_second": ("samples/s", _sample_rate),
+        "samples_per_second": ("samples/s", _rate),
         "speedup": ("speed-up", "{:,.2f}".format),
         "efficiency": ("efficiency", "{:.0%}".format),
         "peak_tile_bytes": ("fullest tile", _kibibytes),
@@ -60,7 +61,7 @@ def _sweep(sweep: xr.Dataset) -> str:
     if (sweep["busy_ipus"] < sweep["total_ipus"]).any():
         columns = {"busy_ipus": ("chips used", "{:,.0f}".format)} | columns
     columns = {str(dim): (dim, str) for dim in dims} | columns
-    points_counted = _counted(sweep["key"].size, "point")
+    points_counted = counted(sweep["key"].size, "point")
     lines = [f"{study['workload']} at {points_counted}: {_status_counts(sweep)}"]
     if "speedup" in sweep:
         chosen = ", ".join(f"{dim}={label}" for dim, label in study["baseline"].items())
@@ -79,13 +80,13 @@ def _search(search: xr.Dataset) -> str:
     held = study["search"]
     columns: Columns = {name: (name, str) for name in searches.LABELS}
     columns |= {
-        "samples_per_second": ("samples/s", _sample_rate),
+        "samples_per_second": ("samples/s", _rate),
         "peak_tile_bytes": ("fullest tile", _kibibytes),
         "status": ("status", str),
     }
     title = (
-        f"{study['workload']} on {_counted(held['ipus'], 'IPU')} with a batch of "
-        f"{held['batch']:,}, {_counted(search['key'].size, 'option')}: {_status_counts(search)}"
+        f"{study['workload']} on {counted(held['ipus'], 'IPU')} with a batch of "
+        f"{held['batch']:,}, {counted(search['key'].size, 'option')}: {_status_counts(search)}"
     )
     return "\n".join([title, _table(search, columns), *_notes(search), searches.verdict(search)])
 
@@ -126,9 +127,13 @@ def facts(result: xr.DataTree) -> tuple[str, list[Row]]:
     target, parameters, choices, advice = (
         json.loads(result.attrs[name]) for name in ("target", "parameters", "choices", "advice")
     )
+    if pipeline := Pipeline.of(parameters, choices):
+        choices.pop(PIPELINE, None)
     search = choices.pop(CHIPS_IN_USE, None)
     rows = [
         *_time_rows(profile, target),
+        *loss_rows(result.children["outputs"], parameters),
+        *(pipeline.rows() if pipeline else []),
         *([("chips", _chips_in_use(**search))] if search else []),
         *_tile_rows(profile, target),
         *_link_rows(profile),
@@ -140,7 +145,7 @@ def facts(result: xr.DataTree) -> tuple[str, list[Row]]:
         *_first_few("output", _output_lines(result), "the group 'outputs'"),
     ]
     machine = f"{target['ipus']} x {target['name']}" if target["ipus"] > 1 else target["name"]
-    workload, tiles = parameters.get("workload", "program"), _counted(profile.sizes["tile"], "tile")
+    workload, tiles = parameters.get("workload", "program"), counted(profile.sizes["tile"], "tile")
     return f"{workload} on {tiles} of {machine} at {target['clock'] / 1e9:g} GHz", rows
 
 
@@ -155,7 +160,7 @@ def _time_rows(profile: xr.Dataset, target: dict[str, Any]) -> list[Row]:
     words = ", ".join(f"{phase} {share:.1%}" for phase, share in phases)
     return [
         ("time", f"{duration(seconds)} ({cycles:,} cycles)"),
-        ("throughput", f"{rate / 1e12:.3g} TFLOP/s ({rate / peak:.1%} of peak)"),
+        ("throughput", f"{_teraflops(rate)} TFLOP/s ({rate / peak:.1%} of peak)"),
         *_sample_rows(profile),
         ("phases", f"{words} (mean of tiles)"),
         *(_estimate_rows(profile) if has_scopes(profile) else []),
@@ -171,12 +176,17 @@ def _estimate_rows(profile: xr.Dataset) -> list[Row]:
 def _sample_rows(profile: xr.Dataset) -> list[Row]:
     if "samples_per_second" not in profile:
         return []
-    rate = _sample_rate(float(profile.samples_per_second))
+    rate = _rate(float(profile.samples_per_second))
     return [("samples", f"{rate} a second (in the steady state, without host transfers)")]
 
 
-def _sample_rate(rate: float) -> str:
+def _rate(rate: float) -> str:
+    """At least three significant digits, and no exponent for a large number."""
     return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
+def _teraflops(flops_per_second: float) -> str:
+    return _rate(float(f"{flops_per_second / 1e12:.3g}"))
 
 
 def _chips_in_use(used: int, idle: int, cycles: dict[str, int]) -> str:
@@ -268,18 +278,20 @@ def _planner_lines(choices: dict[str, dict[str, Any]]) -> list[str]:
     for operation, chosen in choices.items():
         settings = " ".join(f"{name}={value}" for name, value in chosen.items())
         alike[unnumbered(operation), settings].append(operation)
-    lines = []
-    for (_, settings), (first, *others) in alike.items():
-        names = f"{first} and {len(others):,} like it" if others else first
-        lines.append(f"{names}: {settings}")
-    return lines
+    return [f"{and_others(names)}: {settings}" for (_, settings), names in alike.items()]
 
 
 def _output_lines(result: xr.DataTree) -> list[str]:
+    """If there are too many, those of one shape that differ in name by numbers share a line."""
+    outputs = result["outputs"].data_vars
+    is_folded = len(outputs) > MOST_LINES["output"]
+    alike = defaultdict[tuple[str, tuple[int, ...]], list[str]](list)
+    for name, array in outputs.items():
+        alike[without_digits(str(name)) if is_folded else str(name), array.shape].append(str(name))
     lines = []
-    for output, array in result["outputs"].data_vars.items():
-        sizes = ", ".join(f"{dim}: {size:,}" for dim, size in array.sizes.items())
-        lines.append(f"{output} ({sizes})")
+    for names in alike.values():
+        sizes = ", ".join(f"{dim}: {size:,}" for dim, size in outputs[names[0]].sizes.items())
+        lines.append(f"{and_others(names)} ({sizes})")
     return lines
 
 
@@ -303,7 +315,3 @@ def longest_steps(profile: xr.Dataset) -> tuple[str, list[tuple[str, str, str]]]
         for step in np.sort(np.argsort(-lengths, kind="stable")[:MOST_LISTED_STEPS])
     ]
     return "Steps" if len(rows) == len(names) else f"The longest of {len(names):,} steps", rows
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}s" if count > 1 else f"{count} {noun}"
