@@ -24,7 +24,7 @@ from tileflow.parameters import Range, convert
 from tileflow.plan.foresight import with_foresight
 from tileflow.plan.schedules import Schedule
 from tileflow.plan.totals import Findings
-from tileflow.progress import Progress, reporting
+from tileflow.progress import Progress, activity, planning, reporting
 from tileflow.results.diagnoses import diagnosis
 from tileflow.results.layer_errors import errors_group
 from tileflow.results.layer_tables import layer_tables
@@ -47,12 +47,18 @@ class Graph(CompiledProgram):
     # Builds the same program in a form that needs less memory, for when this one does not fit.
     leaner: "Callable[[], Graph] | None" = None
 
-    def plan(self) -> "Plan":
-        """Place the operations, and work out exchanges, memory and cycles, without any value."""
-        plan = Plan(self)
-        if not plan.fits and self.leaner and (other := Plan(self.leaner())).fits:
-            return other
-        return plan
+    def plan(self, *, progress: bool = True) -> "Plan":
+        """Place the operations, and work out exchanges, memory and cycles, without any value.
+
+        With `progress`, a terminal or a notebook shows how far a long plan has come.
+        """
+        with planning(progress):
+            plan = Plan(self)
+            if plan.fits or not self.leaner:
+                return plan
+            with activity("with more recomputation"):
+                other = Plan(self.leaner())
+        return other if other.fits else plan
 
     def gradients(
         self, y: Tensor, sources: Sequence[Tensor], grad: Tensor | None = None
@@ -109,7 +115,7 @@ class Plan:
         title, rows = facts(tree := self._tree(self.profile))
         notes = [diagnosis(self.profile), *self._outlook().splitlines()]
         by_layer = [
-            table(each.title, [("", *each.headings), *each.rows])
+            table(each.title, [("", *each.headings), *each.rows], each.notes)
             for each in layer_tables(tree, self.profile)
         ]
         steps = table(*longest_steps(self.profile))
@@ -166,7 +172,8 @@ class Plan:
             schedule = with_foresight(
                 _with_inputs(schedule, inputs, self._input_dims, self._preparations)
             )
-        self._refuse_misfit(self._remedy)
+        with planning(progress):  # the remedy plans other batches
+            self._refuse_misfit(self._remedy)
         if not values:
             is_repriced = inputs is not None and schedule.foreseeable
             return self._tree(

@@ -21,6 +21,7 @@ MAX_FILE_BYTES = 2**30
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _PREFIXES |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_VAST = 2**31 - 1  # a limit that is there only to keep the arithmetic sound
 _NUMBER = r"[-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?"
 
 
@@ -31,6 +32,17 @@ class Range:
     low: float
     high: float
     unit: str = ""
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What a parameter or an input is, for `--help` and the manual. It goes in `Annotated`.
+
+    `default` says in words what happens if it is left out, where its default value is None.
+    """
+
+    text: str
+    default: str = ""
 
 
 class File(str):
@@ -90,9 +102,59 @@ def convert(name: str, value: Any, annotation: Any) -> Any:
         raise TileflowError(f"{name} must be {describe(annotation)}, not {value!r}") from None
 
 
+def meaning_of(annotation: Any) -> Meaning:
+    """An annotation's last `Meaning` or plain text. Without either, the text is empty."""
+    for note in reversed(getattr(annotation, "__metadata__", ())):
+        if isinstance(note, Meaning | str):
+            return Meaning(note) if isinstance(note, str) else note
+    return Meaning("")
+
+
+def _parts(annotation: Any) -> tuple[Any, Any, tuple[Any, ...]]:
+    """An annotation with no note but its `Range`, and the origin and the arguments of that."""
+    if get_origin(annotation) is Annotated:
+        kind, *notes = get_args(annotation)
+        bounds = next((note for note in notes if isinstance(note, Range)), None)
+        return (annotation, Annotated, (kind, bounds)) if bounds else _parts(kind)
+    return annotation, get_origin(annotation), get_args(annotation)
+
+
+def choices_of(annotation: Any) -> str:
+    """A brief `describe`, for a table. Words to type are in backticks, and vast limits left out."""
+    *others, last = _choices(annotation)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _choices(annotation: Any) -> list[str]:
+    annotation, origin, args = _parts(annotation)
+    if origin in (Union, UnionType):
+        return [words for arg in args if arg is not NoneType for words in _choices(arg)]
+    if origin is Literal or annotation is bool:
+        return [f"`{as_typed(choice)}`" for choice in args or (True, False)]
+    if origin is tuple:
+        return ["x".join("ABCDEFGH"[: len(args)])]
+    if origin is Annotated:
+        low, high = _bounds_in_words(args[1])
+        return [f"at least {low}" if args[1].high >= _VAST else f"{low} to {high}"]
+    return [_NOUNS.get(annotation, "a file's name")]
+
+
+def as_typed(value: Any) -> str:
+    """A value as it is written on the command line."""
+    if isinstance(value, tuple):
+        return "x".join(map(as_typed, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _bounds_in_words(bounds: Range) -> list[str]:
+    return [f"{x:,}" if x % 1 else f"{int(x):,}" for x in (bounds.low, bounds.high)]
+
+
 def describe(annotation: Any) -> str:
     """The values that an annotation admits, in words."""
-    origin, args = get_origin(annotation), get_args(annotation)
+    annotation, origin, args = _parts(annotation)
     if origin in (Union, UnionType):
         return " or ".join(describe(arg) for arg in args if arg is not NoneType)
     if origin is Literal:
@@ -101,13 +163,13 @@ def describe(annotation: Any) -> str:
         example = "x".join("3579"[: len(args)])
         return f"{len(args)} values such as {example}, each {describe(args[0])}"
     if origin is Annotated:
-        low, high = (f"{x:,}" if x % 1 else f"{int(x):,}" for x in (args[1].low, args[1].high))
+        low, high = _bounds_in_words(args[1])
         return f"{describe(args[0])} from {low} to {high} {args[1].unit}".rstrip()
     return _NOUNS.get(annotation, "a file's name")
 
 
 def _convert(value: Any, annotation: Any) -> Any:
-    origin, args = get_origin(annotation), get_args(annotation)
+    annotation, origin, args = _parts(annotation)
     if origin in (Union, UnionType):
         for option in args:
             try:

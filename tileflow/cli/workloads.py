@@ -1,16 +1,19 @@
 """The commands that take a workload: `run`, `sweep` and `search`."""
 
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from tileflow.cli.messages import reported
 from tileflow.errors import OutOfTileMemory, TileflowError
 
-Workload = Annotated[str, typer.Argument(help="What to run, such as gradw.")]
+_WORKLOAD_HELP = "Leave it out for a list, or give it with --help for its parameters."
+Workload = Annotated[str, typer.Argument(help=f"Such as gradw or model.onnx. {_WORKLOAD_HELP}")]
 Input = Annotated[
     list[str] | None,
     typer.Option(
@@ -23,6 +26,34 @@ TilesPerTask = Annotated[str, typer.Option(help="Tiles in a Dask task, or auto."
 
 _FLAGS = {"input", "out", "scheduler", "tiles_per_task", "values", "lazy", "errors"}
 _FLAGS |= {"cases", "weak", "baseline"}
+
+
+class WorkloadCommand(TyperCommand):
+    """Lists the workloads if it has no arguments, and explains one that comes with --help."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            with reported():
+                self._explain_if_asked(ctx, args)
+        return super().parse_args(ctx, args)
+
+    def _explain_if_asked(self, ctx: Any, args: list[str]) -> None:
+        if not args:
+            from tileflow.cli.explanations import list_workloads
+
+            list_workloads(ctx.info_name)
+            raise typer.Exit
+        if "--help" not in args:
+            return
+        others = [word for word in args if word != "--help"]
+        parsed = self.make_context(ctx.info_name, others, ctx.parent, resilient_parsing=True)
+        if workload := parsed.params.get("workload"):
+            from tileflow.cli.explanations import explain_workload
+
+            flags = (x for x in self.get_params(ctx) if x.param_type_name == "option")
+            options = [record for flag in flags if (record := flag.get_help_record(ctx))]
+            explain_workload(ctx.info_name, workload, options)
+            raise typer.Exit
 
 
 def run(
@@ -45,12 +76,13 @@ def run(
 ) -> None:
     """Run a workload and print its summary. Exits with 2 on bad input, 3 if it does not fit."""
     from tileflow.arrays import input_files
+    from tileflow.progress import planning
     from tileflow.results import files, summaries
     from tileflow.results.overwrites import files_named, refuse_overwriting
     from tileflow.runtime.schedulers import lasting
     from tileflow.workloads import named
 
-    with reported():
+    with _working():
         given = _pairs(parameters or [])
         if out:
             refuse_overwriting(out, [*input_files(input), *files_named(given.values())])
@@ -61,7 +93,8 @@ def run(
             raise TileflowError(
                 "with --lazy the Dask workers write the outputs: add --out NAME.zarr"
             )
-        plan = named.build(workload, input or None, **given).plan()
+        with planning(True):
+            plan = named.build(workload, input or None, progress=True, **given).plan()
         with lasting(scheduler) if lazy and values and plan.fits else nullcontext(scheduler) as how:
             result = plan.run(
                 how, values=values, tiles_per_task=tiles_per_task, lazy=lazy, errors=errors
@@ -93,7 +126,7 @@ def sweep(
     from tileflow.results import points, summaries
     from tileflow.sweeps import running
 
-    with reported():
+    with _working():
         grid = _with_lists(_pairs(parameters or []))
         result = running.sweep(
             workload, input or None, cases=cases, weak=weak, baseline=_pairs(baseline or []),
@@ -105,7 +138,9 @@ def sweep(
 
 
 def search(
-    workload: Annotated[str, typer.Argument(help="A network, such as transformer or model.onnx.")],
+    workload: Annotated[
+        str, typer.Argument(help=f"A network, such as transformer or model.onnx. {_WORKLOAD_HELP}")
+    ],
     parameters: Annotated[
         list[str] | None,
         typer.Argument(
@@ -128,13 +163,22 @@ def search(
     from tileflow.results import searches, summaries
     from tileflow.sweeps import searching
 
-    with reported():
+    with _working():
         given = _with_lists(_pairs(parameters or []))
         warnings.filterwarnings("ignore", searches.NOTHING_FITS)  # the summary says so
         found = searching.search(workload, input or None, store=out, scheduler=scheduler, **given)
         typer.echo(summaries.summary(found))
         if not found["fits"].any():
             raise OutOfTileMemory(f"{workload} does not fit with any option that was tried")
+
+
+@contextmanager
+def _working() -> Iterator[None]:
+    """A log gets the note on compiling too, since it explains why the run took so long."""
+    from tileflow.progress import noting_compilation
+
+    with reported(), noting_compilation():
+        yield
 
 
 def _pairs(words: list[str]) -> dict[str, str]:

@@ -21,6 +21,7 @@ from tileflow.plan.linking import Block, Invocation, Linker, Source
 from tileflow.plan.lowering import Routine, lower, lower_host_step
 from tileflow.plan.memory import Memory
 from tileflow.plan.schedules import Schedule
+from tileflow.progress import counted
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def attempt(placer: Placer, settled: list[Placed | None], lowered: dict[Any, Rou
     """
     program, size = placer.program, _Size()
     operations = [each and _sliced_again(each, placer) for each in settled]
-    for statement in program.operations[len(settled) :]:
+    for statement in counted(program.operations[len(settled) :], "operation"):
         operations.append(size.checked(placer.place(statement)))
 
     # Copies, compute sets and streams choose no layouts, so they wait for all that do.

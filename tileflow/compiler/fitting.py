@@ -30,6 +30,7 @@ from tileflow.graph.statements import Application, MapLike, Statement
 from tileflow.graph.steps import Copy
 from tileflow.plan.lowering import Routine
 from tileflow.plan.routines import routine_cycles
+from tileflow.progress import activity, counted
 
 MOST_ROUNDS = 10  # of tightening, from each start
 # Estimates are not exact, so a budget may need to fall by more than the bytes that were over.
@@ -107,8 +108,9 @@ class Compiler:
         """Place some statements for a trial, as a first attempt would, and time each of them."""
         program, budgets = self._program, Budgets(self._solver, first_aim(self._program))
         placer = Placer(program, self._solver, budgets.of, may_copy_inputs=False)
-        deciding = (each for each in statements if isinstance(each.action, Application | MapLike))
-        placed = {each: placer.place(each) for each in deciding}
+        deciding = [each for each in statements if isinstance(each.action, Application | MapLike)]
+        with activity("balancing the stages"):
+            placed = {each: placer.place(each) for each in counted(deciding, "operation")}
         for each in statements:
             if isinstance(copy := each.action, Copy):
                 placed[each] = placer.copy(copy.source, copy.destination, each.chips, copy.is_plain)
@@ -145,6 +147,7 @@ class _Search:
     input_copies: InputCopies  # that the settled operations use
     may_copy_inputs: bool = True
     has_plain_copies: bool = False
+    _attempts: int = 0  # so far
     _lowered: dict[Any, Routine] = field(default_factory=dict)  # the program's own compute sets
     _recent: deque[Attempt] = field(default_factory=lambda: deque(maxlen=1))
 
@@ -217,7 +220,9 @@ class _Search:
         budgets = replace(budgets, aim=replace(budgets.aim, has_plain_copies=self.has_plain_copies))
         placer = Placer(self.program, self.solver, budgets.of, self.may_copy_inputs)
         placer.input_copies |= self.input_copies
-        made = attempt(placer, self.settled, self._lowered)
+        self._attempts += 1
+        with activity(f"attempt {self._attempts} to fit"):
+            made = attempt(placer, self.settled, self._lowered)
         self._recent.append(made)  # the solver remembers steps only while an attempt holds them
         self.solver.effort += STEP_EFFORT * (1 + len(made.schedule.steps) // 16)
         return made

@@ -1,13 +1,13 @@
 """The workload `conv`."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from tileflow import Graph, Tensor, TileflowError, kernels
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
 from tileflow.kernels.depthwise.options import GridCounts, Method, Options, Padding, Pair, pair
-from tileflow.parameters import Count
+from tileflow.parameters import Count, Meaning
 from tileflow.workloads.inputs import agreed, all_or_none, given_input
 
 _IMAGE_DIMS = ("batch", "height", "width", "channels")
@@ -42,22 +42,64 @@ class _Sizes:
 
 def conv(
     graph: Graph,
-    x: Any = None,
-    w: Any = None,
-    grad_y: Any = None,
+    x: Annotated[Any, Meaning("The images [batch, height, width, channels].")] = None,
+    w: Annotated[Any, Meaning("The kernels [height, width, channels].")] = None,
+    grad_y: Annotated[
+        Any, Meaning("The gradient of the result [batch, height, width, channels].")
+    ] = None,
     *,
-    batch: Count | None = None,
-    height: Count | None = None,
-    width: Count | None = None,
-    channels: Count | None = None,
-    kernel: Pair | None = None,
-    stride: Pair = 1,
-    padding: Padding = 0,
-    dilation: Pair = 1,
-    partials: Dtype = "float16",
-    direction: Literal["forward", "grad_input", "grad_weight", "all"] = "forward",
-    partition: GridCounts | None = None,
-    method: Method = "vmac",
+    batch: Annotated[
+        Count | None, Meaning("The number of images.", default="from the inputs, else 2")
+    ] = None,
+    height: Annotated[
+        Count | None, Meaning("The height of `x`.", default="from the inputs, else 32")
+    ] = None,
+    width: Annotated[
+        Count | None, Meaning("The width of `x`.", default="from the inputs, else 32")
+    ] = None,
+    channels: Annotated[
+        Count | None,
+        Meaning(
+            "The channels, each of which has its own kernel.", default="from the inputs, else 16"
+        ),
+    ] = None,
+    kernel: Annotated[
+        Pair | None,
+        Meaning(
+            "The kernel's side, or its height and width, as in `3x5`.",
+            default="from the inputs, else 3",
+        ),
+    ] = None,
+    stride: Annotated[Pair, Meaning("The step between windows, or those down and across.")] = 1,
+    padding: Annotated[
+        Padding,
+        Meaning(
+            "The zeros around an image: a number, a pair, or top, bottom, left and right, as in "
+            "`0x1x0x1`."
+        ),
+    ] = 0,
+    dilation: Annotated[
+        Pair, Meaning("The step between a kernel's taps, or those down and across.")
+    ] = 1,
+    partials: Annotated[Dtype, Meaning("The type of the partial sums.")] = "float16",
+    direction: Annotated[
+        Literal["forward", "grad_input", "grad_weight", "all"],
+        Meaning(
+            "`forward` gives `y`, `grad_input` gives `grad_x`, `grad_weight` gives `grad_w`, "
+            "and `all` gives all three."
+        ),
+    ] = "forward",
+    partition: Annotated[
+        GridCounts | None,
+        Meaning(
+            "The parts of the batch, the height, the width and the groups of four channels, as "
+            "in `2x4x4x1`.",
+            default="fastest by estimate",
+        ),
+    ] = None,
+    method: Annotated[
+        Method, Meaning("The codelet. `slic` is faster where it can run, and `auto` chooses.")
+    ] = "vmac",
 ) -> dict[str, Any]:
     """A depthwise convolution, either of its gradients, or all three."""
     given = {"x": x, "w": w, "grad_y": grad_y}

@@ -1,42 +1,44 @@
 """The workload `gradw`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from tileflow import Graph
-from tileflow.kernels.arguments import Dtype
-from tileflow.kernels.dynamic.layer import Oversize
-from tileflow.kernels.gradw.operation import Method, Parallel, sparse_gradw
-from tileflow.kernels.masks import SparseBlock
-from tileflow.parameters import Count, File, Fraction
+from tileflow.kernels.gradw.operation import Method, sparse_gradw
+from tileflow.parameters import Meaning
+from tileflow.workloads import sparse_parameters as sparse
 from tileflow.workloads.inputs import all_or_none, given_input
 from tileflow.workloads.layers import LayerParameters, batch_matrices, layer_of
-from tileflow.workloads.patterns import Level
-from tileflow.workloads.planners import Planner, Planning, SparsePartition
-from tileflow.workloads.random_masks import Structure
+from tileflow.workloads.planners import Planning
 
 
 def gradw(
     graph: Graph,
-    q: Any = None,
-    s: Any = None,
-    mask: Any = None,
+    q: Annotated[Any, Meaning("The gradient of the layer's output [batch, rows].")] = None,
+    s: Annotated[Any, Meaning("The layer's input [batch, cols].")] = None,
+    mask: sparse.Mask = None,
     *,
-    rows: Count | None = None,
-    cols: Count | None = None,
-    batch: Count | None = None,
-    density: Fraction | None = None,
-    structure: Structure | None = None,
-    pattern: File | None = None,
-    level: Level | None = None,
-    block: SparseBlock = 16,
-    dtype: Dtype = "float16",
-    partials: Dtype | None = None,
-    method: Method = "vector",
-    batch_split: Count | None = None,
-    batch_parallel: Parallel = 1,
-    partition: SparsePartition | None = None,
-    planner: Planner = "tileflow",
-    oversize: Oversize | None = None,
+    rows: sparse.Rows = None,
+    cols: sparse.Cols = None,
+    batch: sparse.Batch = None,
+    density: sparse.Density = None,
+    structure: sparse.MaskStructure = None,
+    pattern: sparse.Pattern = None,
+    level: sparse.PatternLevel = None,
+    block: sparse.Block = 16,
+    dtype: sparse.LayerDtype = "float16",
+    partials: sparse.Partials = None,
+    method: Annotated[
+        Method,
+        Meaning(
+            "`vector` is the reference codelet, `amp` transposes both operands and uses the AMP "
+            "unit, and `auto` takes the faster."
+        ),
+    ] = "vector",
+    batch_split: sparse.BatchSplit = None,
+    batch_parallel: sparse.BatchParallel = 1,
+    partition: sparse.LayerPartition = None,
+    planner: sparse.LayerPlanner = "tileflow",
+    oversize: sparse.BucketRoom = None,
 ) -> dict[str, Any]:
     """The weight gradient of a block-sparse layer, from its output's gradient and its input."""
     planning = Planning(

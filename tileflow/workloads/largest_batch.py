@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tileflow.api import Graph
 from tileflow.errors import OutOfTileMemory, TileflowWarning
+from tileflow.progress import activity
 
 
 def largest_batch(build: Callable[[int], Graph], batch: int, step: int = 1) -> str:
@@ -18,7 +19,10 @@ def largest_batch(build: Callable[[int], Graph], batch: int, step: int = 1) -> s
     def fits(multiple: int) -> bool:
         gc.collect()  # a graph and its tensors are a cycle, which holds the last one's plan
         try:
-            with warnings.catch_warnings(action="ignore", category=TileflowWarning):
+            with (
+                activity(f"seeking the largest batch that fits, trying {multiple * step:,}"),
+                warnings.catch_warnings(action="ignore", category=TileflowWarning),
+            ):
                 return build(multiple * step).plan().fits
         except OutOfTileMemory:
             return False

@@ -2,7 +2,8 @@
 
 A workload is `function(graph, input=None, ..., *, parameter: annotation = default, ...)`. It
 returns the parameters that it worked out for itself, such as sizes that came from its inputs. An
-attribute `settings` on the function gives the graph's settings other defaults.
+attribute `settings` on the function gives the graph's settings other defaults. The command line's
+help comes from its docstring, and from the `Meaning` or the text in each `Annotated`.
 """
 
 import dataclasses
@@ -21,8 +22,10 @@ from tileflow.arrays import Inputs, read_inputs
 from tileflow.errors import TileflowError, unknown
 from tileflow.graph.programs import SETTINGS
 from tileflow.parameters import convert
-from tileflow.progress import Progress
+from tileflow.progress import Progress, planning
 from tileflow.workloads.largest_batch import largest_batch
+
+GROUP = "tileflow.workloads"  # of entry points
 
 Name = str | os.PathLike[str]  # of a workload, or the path of an ONNX file
 
@@ -40,8 +43,13 @@ def run(
     errors: bool = False,
     **parameters: Any,
 ) -> xr.DataTree:
-    """Build, plan and run a workload: see `build` and `Plan.run`."""
-    plan = build(workload, inputs, **parameters).plan()
+    """Build, plan and run a workload, and return its outputs and its profile.
+
+    `workload`, `inputs` and the parameters are those of `build`, and the other arguments those of
+    `Plan.run`. Bad input raises `TileflowError`, and a program that does not fit `OutOfTileMemory`.
+    """
+    with planning(progress):
+        plan = build(workload, inputs, **parameters).plan()
     return plan.run(
         scheduler,
         values=values,
@@ -52,12 +60,24 @@ def run(
     )
 
 
-def build(workload: Name, /, inputs: Inputs = None, **parameters: Any) -> Graph:
-    """The graph of a workload. `inputs` is a dict of arrays, a file or several; else random."""
+def build(
+    workload: Name, /, inputs: Inputs = None, *, progress: bool = True, **parameters: Any
+) -> Graph:
+    """The graph of a workload, which is given by its name or as the path of an ONNX file.
+
+    `inputs` is a dict of arrays, a file or several files. Without it, the inputs are random.
+    `tileflow run WORKLOAD --help` lists the parameters. `progress` is as for `Graph.plan`.
+    """
     named = find(workload)
     given = {named.spelling(name): value for name, value in parameters.items()}
     checked = {name: named.value(name, value) for name, value in given.items()}
-    return named.build(named.arrays(inputs), checked)
+    with planning(progress):
+        return named.build(named.arrays(inputs), checked)
+
+
+def installed() -> list[str]:
+    """The names of the workloads, with those of other packages."""
+    return sorted(entry_points(group=GROUP).names)
 
 
 def find(name: Name) -> "Workload":
@@ -80,12 +100,12 @@ class Workload:
 
     def _declare(self, name: str, function: Callable[..., Any], hidden: Sequence[str] = ()) -> None:
         """Take the inputs and the parameters from a function's signature."""
-        self.name = name
-        _, *every = inspect.signature(function).parameters.values()
+        self.name, self.description = name, inspect.getdoc(function) or ""
+        _, *every = inspect.signature(function, eval_str=True).parameters.values()
         signature = [p for p in every if p.name not in hidden]
         self._own = {p.name: p.default for p in signature if p.kind is p.KEYWORD_ONLY}
-        self._inputs = [p.name for p in signature if p.name not in self._own]
-        self.kinds = {p.name: p.annotation for p in signature if p.name in self._own} | SETTINGS
+        self.inputs = {p.name: p.annotation for p in signature if p.name not in self._own}
+        self.kinds = {p.name: _kind(p) for p in signature if p.name in self._own} | SETTINGS
         self.names = [*self.kinds, "target", "ipus", "tiles"]
         self.defaults = self._own | Graph.__init__.__kwdefaults__ | {"target": "gc200"}  # type: ignore[operator]
         self.defaults |= getattr(function, "settings", {})
@@ -113,7 +133,7 @@ class Workload:
         return self.defaults[name] if value is None else convert(name, value, self.kinds[name])
 
     def arrays(self, inputs: Inputs) -> dict[str, Any]:
-        return read_inputs(inputs, self._inputs, optional=["labels"])  # only training has those
+        return read_inputs(inputs, [*self.inputs], optional=["labels"])  # only training has those
 
     def _fill(self, graph: Graph, arrays: Mapping[str, Any], own: Mapping[str, Any]) -> Any:
         return self.function(graph, **arrays, **own)
@@ -160,9 +180,16 @@ class Workload:
         return graph
 
 
+def _kind(parameter: inspect.Parameter) -> Any:
+    """A parameter without an annotation takes values like its default."""
+    if parameter.annotation is not parameter.empty:
+        return parameter.annotation
+    return type(parameter.default) if isinstance(parameter.default, int | float) else str
+
+
 @cache
 def _function(name: str) -> Callable[..., Mapping[str, Any]]:
-    known = entry_points(group="tileflow.workloads")
+    known = entry_points(group=GROUP)
     if name not in known.names:
         raise unknown("workload", name, sorted(known.names))
     return known[name].load()

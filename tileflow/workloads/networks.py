@@ -1,20 +1,29 @@
 """Networks as workloads: the built-in ones, and what an ONNX file shares with them."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial, wraps
-from typing import Any
+from typing import Annotated, Any
 
-from tileflow import Graph
+from tileflow import Graph, TileflowWarning
 from tileflow.models import built_in
 from tileflow.models.batches import infer
 from tileflow.models.inputs import given_array
 from tileflow.models.networks import Network
 from tileflow.models.options import Options
 from tileflow.models.training import train
+from tileflow.parameters import Meaning
 
 OPTIONS = [each.name for each in fields(Options)]
+
+Labels = Annotated[
+    Any,
+    Meaning(
+        "For training, what the first output should be: its classes, or its values for `loss=mse`."
+    ),
+]
 
 
 def as_workload(body: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
@@ -33,6 +42,9 @@ def as_workload(body: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, 
         if options.is_training or network.micro_batches > 1:
             given = arguments.get("arrays") or {x.name: arguments.get(x.name) for x in own_inputs}
             network.batch = options.batch or _samples({"labels": labels, **given})
+            if options.is_training and labels is None and _samples(given):
+                message = "no input is named labels, so the network is trained on random ones"
+                warnings.warn(message, TileflowWarning, stacklevel=2)
         forward = partial(body, network, **arguments)
         derived = (
             train(network, forward, labels) if options.is_training else infer(network, forward)
@@ -42,6 +54,7 @@ def as_workload(body: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, 
         return derived | {"batch": batch}
 
     first, labels, _ = inspect.signature(workload, follow_wrapped=False).parameters.values()
+    labels = labels.replace(annotation=Labels)
     common = inspect.signature(Options).parameters.values()
     parameters = [first, *own_inputs, labels, *own[len(own_inputs) :], *common]
     workload.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import xxhash
 
@@ -11,8 +11,9 @@ from tileflow import Graph
 from tileflow.errors import reading
 from tileflow.models import files
 from tileflow.models.importing import import_model
+from tileflow.models.inputs import Port
 from tileflow.models.networks import Network
-from tileflow.parameters import Count
+from tileflow.parameters import Count, Meaning
 from tileflow.workloads.named import Workload, plain
 from tileflow.workloads.networks import as_workload
 
@@ -35,6 +36,19 @@ def _parameter(symbol: str) -> str:
     return f"dim.{plain(symbol)}"
 
 
+def _declared(port: Port) -> Meaning:
+    """An input's type and shape, as the model declares them."""
+    dtype = "Any type" if port.dtype is None else port.dtype.name
+    if port.dims is None:
+        return Meaning(f"{dtype} of any shape.", default="none, so it must be given")
+    return Meaning(f"{dtype} [{', '.join(str(dim) or '?' for dim in port.dims)}].")
+
+
+def _symbol_meaning(symbol: str, ports: list[Port]) -> Meaning:
+    users = ", ".join(f"`{port.label}`" for port in ports if symbol in (port.dims or ()))
+    return Meaning(f"The dimension `{symbol}` of {users}.", default="from the inputs, else 1")
+
+
 class ModelWorkload(Workload):
     """It has the model's inputs, and a parameter for each of their symbolic dimensions."""
 
@@ -42,10 +56,14 @@ class ModelWorkload(Workload):
         self._path = Path(name).absolute()
         model = files.load(Path(name))
         self._declare(name, _fill, hidden=("model", "arrays", "dims"))
-        self._inputs = list(dict.fromkeys([*(port.label for port in model.inputs), "labels"]))
+        self.description = "The network in this ONNX file."
+        labels = self.inputs["labels"]
+        self.inputs = {port.label: Annotated[Any, _declared(port)] for port in model.inputs}
+        self.inputs.setdefault("labels", labels)
         self._dims = [_parameter(symbol) for symbol in model.symbols]
-        for parameter in self._dims:
-            self._add_parameter(parameter, Count | None, None)
+        for parameter, symbol in zip(self._dims, model.symbols, strict=True):
+            meaning = _symbol_meaning(symbol, model.inputs)
+            self._add_parameter(parameter, Annotated[Count | None, meaning], None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _renamed, (str(self._path), self.name)

@@ -1,37 +1,47 @@
 """The workloads `matmul` and `spmm`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from tileflow import Graph, Tensor, TileflowError, kernels
 from tileflow.casting import as_array
 from tileflow.kernels.arguments import Dtype
-from tileflow.kernels.dynamic.layer import Oversize
-from tileflow.kernels.gradw.operation import Parallel
-from tileflow.kernels.masks import SparseBlock
 from tileflow.kernels.products.dense.operation import Partition
-from tileflow.parameters import Count, File, Fraction
+from tileflow.parameters import Count, Meaning
+from tileflow.workloads import sparse_parameters as sparse
 from tileflow.workloads.inputs import agreed, all_or_none, check_summed, given_input, normal
 from tileflow.workloads.layers import LayerParameters, batch_matrix, layer_of, weight_blocks
-from tileflow.workloads.patterns import Level
-from tileflow.workloads.planners import Planner, Planning, SparsePartition
-from tileflow.workloads.random_masks import Structure
+from tileflow.workloads.planners import Planning
 
 DEFAULT_SIDE = 256  # m, k and n
 
 
 def matmul(
     graph: Graph,
-    a: Any = None,
-    b: Any = None,
+    a: Annotated[Any, Meaning("The left matrix [m, k].")] = None,
+    b: Annotated[Any, Meaning("The right matrix [k, n].")] = None,
     *,
-    m: Count | None = None,
-    k: Count | None = None,
-    n: Count | None = None,
-    dtype: Dtype = "float16",
-    partials: Dtype | None = None,
-    partition: Partition | None = None,
+    m: Annotated[
+        Count | None, Meaning("The rows of `a`.", default="from the inputs, else 256")
+    ] = None,
+    k: Annotated[
+        Count | None,
+        Meaning("The length of the summed dimension.", default="from the inputs, else 256"),
+    ] = None,
+    n: Annotated[
+        Count | None, Meaning("The columns of `b`.", default="from the inputs, else 256")
+    ] = None,
+    dtype: Annotated[Dtype, Meaning("The type of the operands and the result.")] = "float16",
+    partials: Annotated[
+        Dtype | None, Meaning("The type of the partial sums.", default="as `dtype`")
+    ] = None,
+    partition: Annotated[
+        Partition | None,
+        Meaning(
+            "The parts of m, k and n on a chip, as in `8x4x46`.", default="fastest by estimate"
+        ),
+    ] = None,
 ) -> dict[str, Any]:
-    """A dense product."""
+    """The dense product `a @ b`."""
     all_or_none(a=a, b=b)
     if a is not None:
         a, b = as_array("a", a, ("m", "k")), as_array("b", b, ("k", "n"))
@@ -48,28 +58,41 @@ def matmul(
 
 def spmm(
     graph: Graph,
-    w: Any = None,
-    mask: Any = None,
-    s: Any = None,
-    q: Any = None,
+    w: Annotated[
+        Any,
+        Meaning(
+            "The weights [rows, cols]. Without a mask, their non-zero or largest blocks are kept."
+        ),
+    ] = None,
+    mask: sparse.Mask = None,
+    s: Annotated[Any, Meaning("The layer's input [batch, cols].")] = None,
+    q: Annotated[
+        Any,
+        Meaning("For `direction=grad_input`, the gradient of the layer's output [batch, rows]."),
+    ] = None,
     *,
-    rows: Count | None = None,
-    cols: Count | None = None,
-    batch: Count | None = None,
-    density: Fraction | None = None,
-    structure: Structure | None = None,
-    pattern: File | None = None,
-    level: Level | None = None,
-    block: SparseBlock = 16,
-    dtype: Dtype = "float16",
-    partials: Dtype | None = None,
-    method: Literal["amp", "auto"] = "amp",
-    direction: Literal["forward", "grad_input"] = "forward",
-    batch_split: Count | None = None,
-    batch_parallel: Parallel = "auto",
-    partition: SparsePartition | None = None,
-    planner: Planner = "tileflow",
-    oversize: Oversize | None = None,
+    rows: sparse.Rows = None,
+    cols: sparse.Cols = None,
+    batch: sparse.Batch = None,
+    density: sparse.Density = None,
+    structure: sparse.MaskStructure = None,
+    pattern: sparse.Pattern = None,
+    level: sparse.PatternLevel = None,
+    block: sparse.Block = 16,
+    dtype: sparse.LayerDtype = "float16",
+    partials: sparse.Partials = None,
+    method: Annotated[
+        Literal["amp", "auto"], Meaning("Both values mean the same, since there is one method.")
+    ] = "amp",
+    direction: Annotated[
+        Literal["forward", "grad_input"],
+        Meaning("`forward` gives `s @ w.T`, and `grad_input` gives `q @ w`."),
+    ] = "forward",
+    batch_split: sparse.BatchSplit = None,
+    batch_parallel: sparse.BatchParallel = "auto",
+    partition: sparse.LayerPartition = None,
+    planner: sparse.LayerPlanner = "tileflow",
+    oversize: sparse.BucketRoom = None,
 ) -> dict[str, Any]:
     """A block-sparse layer's output from `s`, or its input's gradient from `q` (or else `s`)."""
     is_backward = direction == "grad_input"

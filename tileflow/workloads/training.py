@@ -14,13 +14,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 
 from tileflow import Graph, Tensor, TileflowError, TileflowWarning, kernels
-from tileflow.kernels.arguments import Dtype
-from tileflow.kernels.dynamic.layer import Oversize
-from tileflow.kernels.gradw.operation import Parallel
 from tileflow.kernels.losses import loss_records, record_loss, total_loss
-from tileflow.kernels.masks import SparseBlock
 from tileflow.kernels.random.operation import Stream
-from tileflow.parameters import Count, File, Fraction, Range
+from tileflow.parameters import Count, Fraction, Meaning, Range
+from tileflow.workloads import sparse_parameters as sparse
 from tileflow.workloads.inputs import all_or_none, check_summed, given_input
 from tileflow.workloads.layers import (
     LayerParameters,
@@ -28,9 +25,7 @@ from tileflow.workloads.layers import (
     layer_of,
 )
 from tileflow.workloads.linear_layers import DenseLinear, DynamicLinear, Linear, SparseLinear, zeros
-from tileflow.workloads.patterns import Level
-from tileflow.workloads.planners import Planner, Planning, SparsePartition
-from tileflow.workloads.random_masks import Structure
+from tileflow.workloads.planners import Planning
 from tileflow.workloads.regrowth import Regrow, Regrowth
 
 MOST_LOSSES = 1000  # that are kept; a longer run keeps every so many
@@ -38,37 +33,78 @@ MOST_LOSSES = 1000  # that are kept; a longer run keeps every so many
 
 def train_step(
     graph: Graph,
-    x: Any = None,
-    y: Any = None,
-    w: Any = None,
-    mask: Any = None,
+    x: Annotated[Any, Meaning("The layer's input [batch, cols].")] = None,
+    y: Annotated[Any, Meaning("What it should give [batch, rows].")] = None,
+    w: Annotated[Any, Meaning("The first weights [rows, cols].", default="zeros")] = None,
+    mask: sparse.Mask = None,
     *,
-    rows: Count | None = None,
-    cols: Count | None = None,
-    batch: Count | None = None,
-    density: Fraction | None = None,
-    structure: Structure | None = None,
-    pattern: File | None = None,
-    level: Level | None = None,
-    block: SparseBlock = 16,
-    dtype: Dtype = "float16",
-    partials: Dtype | None = None,
-    method: Literal["vector", "amp", "auto", "dense"] = "vector",
-    batch_split: Count | None = None,
-    batch_parallel: Parallel = 1,
-    partition: SparsePartition | None = None,
-    planner: Planner = "tileflow",
-    oversize: Oversize | None = None,
-    steps: Annotated[int, Range(1, 10**9)] = 1,
-    learning_rate: Annotated[float, Range(0, 1000)] = 0.02,
-    momentum: Fraction = 0.9,
-    decay: Fraction = 0.0,
-    keep: Fraction = 0.9,
-    stream: Stream = "hardware",
-    regrow: Regrow = "none",
-    regrow_every: Count = 100,
-    regrow_fraction: Fraction = 0.3,
-    regrow_seconds: Annotated[float, Range(0, 3600)] = 0.0,
+    rows: sparse.Rows = None,
+    cols: sparse.Cols = None,
+    batch: sparse.Batch = None,
+    density: sparse.Density = None,
+    structure: sparse.MaskStructure = None,
+    pattern: sparse.Pattern = None,
+    level: sparse.PatternLevel = None,
+    block: sparse.Block = 16,
+    dtype: sparse.LayerDtype = "float16",
+    partials: sparse.Partials = None,
+    method: Annotated[
+        Literal["vector", "amp", "auto", "dense"],
+        Meaning(
+            "GradW's method, as for `gradw`. `dense` is the baseline: three dense products, and "
+            "`w` [rows, cols]. It ignores the mask and `batch_parallel`, and refuses "
+            "`batch_split` and `partition`."
+        ),
+    ] = "vector",
+    batch_split: sparse.BatchSplit = None,
+    batch_parallel: sparse.BatchParallel = 1,
+    partition: sparse.LayerPartition = None,
+    planner: sparse.LayerPlanner = "tileflow",
+    oversize: sparse.BucketRoom = None,
+    steps: Annotated[
+        int, Range(1, 10**9), Meaning("Updates of the weights, each with the whole batch.")
+    ] = 1,
+    learning_rate: Annotated[
+        float,
+        Range(0, 1000),
+        Meaning(
+            "The multiple of the velocity that a step takes from the weights. It is rounded to "
+            "`dtype`."
+        ),
+    ] = 0.02,
+    momentum: Annotated[
+        Fraction, Meaning("The share of the velocity that a step keeps. It is rounded to `dtype`.")
+    ] = 0.9,
+    decay: Annotated[
+        Fraction,
+        Meaning("The share of the weights that a step takes away. It is rounded to `dtype`."),
+    ] = 0.0,
+    keep: Annotated[
+        Fraction,
+        Meaning("The share of the outputs that dropout keeps, with a new mask in each step."),
+    ] = 0.9,
+    stream: Annotated[
+        Stream, Meaning("Dropout's random numbers, as for the workload `dropout`.")
+    ] = "hardware",
+    regrow: Annotated[
+        Regrow,
+        Meaning(
+            "With `planner=dynamic`, training swaps the weakest blocks for random ones (`set`), "
+            "or for those with the largest gradients (`rigl`)."
+        ),
+    ] = "none",
+    regrow_every: Annotated[Count, Meaning("The steps between changes of the mask.")] = 100,
+    regrow_fraction: Annotated[
+        Fraction,
+        Meaning(
+            "The share of the blocks that changes. It falls along a cosine to 0 at the last step."
+        ),
+    ] = 0.3,
+    regrow_seconds: Annotated[
+        float,
+        Range(0, 3600),
+        Meaning("The time that the host takes to choose a mask and fill the buckets."),
+    ] = 0.0,
 ) -> dict[str, Any]:
     """Steps of forward pass, dropout, both gradients and a momentum update, on one batch."""
     planning = Planning(

@@ -4,7 +4,7 @@ For inference they are as an exported model is, with batch norm folded into conv
 """
 
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tileflow import Tensor, TileflowError, kernels
 from tileflow.models.built_in.parts import input_shape, linear, named_input, weight
 from tileflow.models.constants import Constant, Training
 from tileflow.models.networks import Network
-from tileflow.parameters import Count
+from tileflow.parameters import Count, Meaning
 
 RESNET_STAGES = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 # The outputs of each pair of layers, as multiples of the first layer's, and the pair's stride.
@@ -32,12 +32,19 @@ RESIDUAL_GAIN = 0.25  # of a residual branch's last layer, so that the sum grows
 
 def resnet(
     network: Network,
-    image: Any = None,
+    image: Annotated[Any, Meaning("The images [batch, 3, size, size].")] = None,
     *,
-    depth: Literal[18, 34, 50, 101] = 50,
-    width: Count = 64,
-    size: Count | None = None,
-    classes: Count = 1000,
+    depth: Annotated[
+        Literal[18, 34, 50, 101],
+        Meaning("The number of layers. 50 and 101 have bottleneck blocks."),
+    ] = 50,
+    width: Annotated[
+        Count, Meaning("The first layer's channels. The other layers have multiples of it.")
+    ] = 64,
+    size: Annotated[
+        Count | None, Meaning("The side of an image.", default="from the inputs, else 224")
+    ] = None,
+    classes: Annotated[Count, Meaning("The logits of each image.")] = 1000,
 ) -> dict[str, Any]:
     """ResNet v1.5, which gives `logits` for each `image` [batch, 3, size, size]."""
     x = _image(network, image, size)
@@ -77,11 +84,15 @@ def _residual_block(
 
 def mobilenet(
     network: Network,
-    image: Any = None,
+    image: Annotated[Any, Meaning("The images [batch, 3, size, size].")] = None,
     *,
-    width: Count = 32,
-    size: Count | None = None,
-    classes: Count = 1000,
+    width: Annotated[
+        Count, Meaning("The first layer's channels. The other layers have multiples of it.")
+    ] = 32,
+    size: Annotated[
+        Count | None, Meaning("The side of an image.", default="from the inputs, else 224")
+    ] = None,
+    classes: Annotated[Count, Meaning("The logits of each image.")] = 1000,
 ) -> dict[str, Any]:
     """MobileNet v1, which gives `logits` for each `image` [batch, 3, size, size]."""
     x = _image(network, image, size)

@@ -13,7 +13,7 @@ from tileflow import Tensor, TileflowError, kernels
 from tileflow.models.built_in.parts import input_shape, linear, named_input, random_constant, weight
 from tileflow.models.constants import Constant
 from tileflow.models.networks import Network
-from tileflow.parameters import Count, Range
+from tileflow.parameters import Count, Meaning, Range
 
 Layers = Annotated[int, Range(1, 1000)]
 DropoutRate = Annotated[float, Range(0, 0.99)]
@@ -38,23 +38,47 @@ class _Design:
 
 def transformer(
     network: Network,
-    input_ids: Any = None,
-    attention_mask: Any = None,
+    input_ids: Annotated[
+        Any, Meaning("Each token's index in the vocabulary [batch, tokens].")
+    ] = None,
+    attention_mask: Annotated[
+        Any, Meaning("Which tokens may be attended to [batch, tokens].", default="all of them")
+    ] = None,
     *,
-    layers: Layers = 12,
-    width: Count = 768,
-    heads: Count = 12,
-    hidden: Count | None = None,
-    tokens: Count | None = None,
-    vocabulary: Count = 30_522,
-    classes: Count = 2,
-    predict: Prediction = "class",
-    predicted_tokens: Count | None = None,
-    causal: bool = False,
-    norm_first: bool = False,
-    fuse_qkv: bool = False,
-    dropout: DropoutRate = 0.0,
-    attention_dropout: DropoutRate = 0.0,
+    layers: Annotated[Layers, Meaning("The blocks of attention and feed-forward.")] = 12,
+    width: Annotated[Count, Meaning("The features of each token.")] = 768,
+    heads: Annotated[Count, Meaning("The attention heads, which divide `width` among them.")] = 12,
+    hidden: Annotated[
+        Count | None, Meaning("The width within a feed-forward block.", default="4 x `width`")
+    ] = None,
+    tokens: Annotated[
+        Count | None, Meaning("The length of each sample.", default="from the inputs, else 128")
+    ] = None,
+    vocabulary: Annotated[Count, Meaning("The rows of the embedding table.")] = 30_522,
+    classes: Annotated[Count, Meaning("The logits of each token, with `predict=class`.")] = 2,
+    predict: Annotated[
+        Prediction,
+        Meaning(
+            "The head: a linear layer to `classes`, BERT's for `masked-token`, or GPT-2's for "
+            "`next-token`. Those two give a logit for each word."
+        ),
+    ] = "class",
+    predicted_tokens: Annotated[
+        Count | None,
+        Meaning("The head sees only so many tokens, the first of each sample.", default="all"),
+    ] = None,
+    causal: Annotated[bool, Meaning("A token attends only to itself and earlier ones.")] = False,
+    norm_first: Annotated[
+        bool, Meaning("Each block normalises its operand, and not its residual sum.")
+    ] = False,
+    fuse_qkv: Annotated[bool, Meaning("One product gives the queries, keys and values.")] = False,
+    dropout: Annotated[
+        DropoutRate,
+        Meaning("The share that training drops from the embeddings and from each block's result."),
+    ] = 0.0,
+    attention_dropout: Annotated[
+        DropoutRate, Meaning("The share that training drops from the attention's probabilities.")
+    ] = 0.0,
 ) -> dict[str, Any]:
     """A transformer, by default an encoder of BERT-base's size, that gives each token `logits`."""
     if width % heads:
