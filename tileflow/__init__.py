@@ -1,4 +1,7 @@
-"""An emulator of Graphcore's IPU: graph -> plan -> Dask tasks -> xarray."""
+"""An emulator of Graphcore's IPU: graph -> plan -> Dask tasks -> xarray.
+
+`__version__` is the installed release, as text.
+"""
 
 import lazy_loader
 

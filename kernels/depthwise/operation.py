@@ -59,7 +59,9 @@ HALF = np.dtype("float16")
 
 
 def conv(graph: Graph, x: Tensor, w: Tensor, **options: Any) -> Tensor:
-    """`x` convolved with `w`.
+    """The depthwise cross-correlation of `x` [batch, height, width, channels], in float16.
+
+    `w` is [height, width, channels], a kernel for each channel. `convolution` is the general form.
 
     The options are `stride`, `padding`, `dilation`, `partials`, `partition` and `method`.
     """

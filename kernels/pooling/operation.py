@@ -50,6 +50,9 @@ def max_pool(
 ) -> Tensor:
     """The largest input in each window. Padding never wins.
 
+    `x` is [batch, *field, channels], and the options are those of ONNX. The stride is by default
+    the kernel.
+
     Of tied inputs, the first gets the gradient, as in PyTorch.
     """
     field = pooled_axes(_field_of("max_pool", x), kernel, stride, padding, dilation, ceil_mode)
@@ -67,7 +70,10 @@ def average_pool(
     ceil_mode: bool = False,
     count_padding: bool = False,
 ) -> Tensor:
-    """The mean of the inputs in each window. With `count_padding`, the padding counts as zeros."""
+    """The mean of the inputs in each window. With `count_padding`, the padding counts as zeros.
+
+    `x` and the other options are as for `max_pool`.
+    """
     field = pooled_axes(_field_of("average_pool", x), kernel, stride, padding, dilation, ceil_mode)
     count_padding = convert("count_padding", count_padding, bool)
     return _applied(graph, Pooling(field, x.shape[0], is_max=False, count_padding=count_padding), x)

@@ -1,4 +1,7 @@
-"""An assembler for tile assembly as PopLibs writes it, and a simulator of one tile."""
+"""An assembler for tile assembly as PopLibs writes it, and a simulator of one tile.
+
+`EXAMPLE` is the path of a small codelet to start from, a leaky ReLU.
+"""
 
 from pathlib import Path
 

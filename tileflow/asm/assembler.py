@@ -45,6 +45,7 @@ class Program:
         return f"<Program for the Mk{self.generation}, with {4 * len(self.code):,} bytes of code>"
 
     def is_supervisor(self, address: int) -> bool:
+        """Whether the instruction at an address was assembled for the supervisor."""
         k = (address - machine.MEMORY[self.generation][0]) // 4
         return bool(self.code["assembled_for_supervisor"][k : k + 1].any())
 

@@ -43,6 +43,7 @@ class AssemblyError(TileflowError):
 
     @classmethod
     def at(cls, where: Where, problem: object) -> "AssemblyError":
+        """The error for a problem at one place in the sources."""
         return cls(f"{where}: {str(problem)[:500]}{where.chain()}")
 
 

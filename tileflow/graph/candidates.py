@@ -143,6 +143,7 @@ class Choice:
     fits: bool = True  # by estimate; if not, the plan will most likely be a refusal
 
     def __getitem__(self, name: str) -> Any:
+        """The chosen value of one option."""
         if name not in self.options:
             offered = ", ".join(self.options) or "none"
             raise FaultyOperation(

@@ -68,6 +68,7 @@ class Vertices:
         return len(self.tile)
 
     def __getitem__(self, name: str) -> Any:
+        """One field of all these vertices."""
         return self.fields[name]
 
 

@@ -94,10 +94,12 @@ class HostedProgram(Program):
 
     @cached_property
     def preparations(self) -> list[Preparation]:
+        """What the host does to a later run's inputs before the tiles get them."""
         return []
 
     @cached_property
     def host_outputs(self) -> dict[str, HostOutput]:
+        """The outputs that the host makes from what the tiles return, by name."""
         return {}
 
     def prepared_inputs(

@@ -52,6 +52,7 @@ class Deferred:
         return np.asarray(self._compute(), dtype)
 
     def __getitem__(self, key: Any) -> Any:
+        """A part of the coordinate, which is deferred too."""
         return self._compute()[key]
 
     def __len__(self) -> int:

@@ -109,6 +109,7 @@ class Program(Storage):
 
     @property
     def is_in_loop(self) -> bool:
+        """Whether what is added now is within a `repeat` or a `repeat_while`."""
         return len(self._loops) > 1
 
     @property

@@ -65,6 +65,7 @@ class ComputeSet:
                     yield value, name in written
 
     def check_chips(self, chips: tuple[int, ...], tiles_per_chip: int) -> None:
+        """Refuse a vertex whose tile is on none of these chips."""
         for batch in self.batches():
             if len(outside := batch.tile[~np.isin(batch.tile // tiles_per_chip, chips)]):
                 raise TileflowError(

@@ -140,6 +140,7 @@ class Storage:
         self.map(regions, tile)
 
     def site(self, chips: tuple[int, ...]) -> Site:
+        """Some of the machine's chips, as the place where a tensor or a step is."""
         return Site(chips, self.target.tiles)
 
     def settle(self, variable: Variable) -> None:

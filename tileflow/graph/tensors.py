@@ -89,22 +89,27 @@ class Tensor(Operators):
 
     @property
     def name(self) -> str:
+        """The name of the variable that this is a view of."""
         return self.variable.name
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the elements."""
         return self.variable.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def T(self) -> "Tensor":
+        """A view with the axes in reverse order."""
         return self.transpose()
 
     def __getitem__(self, key: Any) -> "Tensor":

@@ -41,6 +41,7 @@ def _native_encode(typing: Any, x: Any) -> Any:
 
 @inline
 def _native_nearest(x: Any) -> Any:
+    """Float32 lanes rounded to the nearest half, as float32. Overflow gives infinity."""
     return _native_decode(_native_encode(x))
 
 
@@ -56,6 +57,7 @@ def _portable_decode(bits: Any) -> Any:
 
 @inline
 def _portable_nearest(x: Any) -> Any:
+    """Float32 lanes rounded to the nearest half, as float32. Overflow gives infinity."""
     bits, size = bitcast(x, np.uint32), magnitude(x)
     exponent = bits & _EXPONENT
     # Adding a number 2^13 times as large rounds away the 13 bits that a half lacks.
