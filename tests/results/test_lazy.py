@@ -264,5 +264,5 @@ def test_a_summary_and_the_live_tensors_fold_what_repeats():
     assert "and 93 more, in the attribute 'choices'" in repr(plan)
     assert len(repr(plan).splitlines()) < 25
     legend = plan.profile.tileflow.plot.live().get_legend()
-    assert [text.get_text() for text in legend.get_texts()] == ["x_3 and 69 like it", "y"]
+    assert [text.get_text() for text in legend.get_texts()] == ["y", "x (70 tensors)"]
     plt.close("all")

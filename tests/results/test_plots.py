@@ -82,12 +82,13 @@ def test_overviews_and_comparisons_are_readable(run, study):
 
 def test_scaling_has_the_points_the_ideal_the_chips_and_the_misfits(study):
     ax = study.sel(batch=512).tileflow.plot.scaling()
-    curve, ideal, _link_bound, *chips = ax.lines
+    curve, ideal, _link_bound = ax.lines
     assert study.fits.sel(batch=512).values.tolist() == [False, True, True]
-    np.testing.assert_array_equal(curve.get_xydata().T, [[2, 4, 8], study.speedup.sel(batch=512)])
+    np.testing.assert_array_equal(curve.get_xydata().T, [[1, 2, 4], study.speedup.sel(batch=512)])
     np.testing.assert_allclose(ideal.get_ydata(), [np.nan, 1, 2])
-    assert [line.get_xdata()[0] for line in chips] == [2, 4, 8]
-    assert ax.collections[0].get_offsets().tolist() == [[2, 0]]
+    assert ax.get_xlabel() == "IPUs"
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["1", "2", "4"]
+    assert ax.collections[0].get_offsets().tolist() == [[1, 0]]
 
 
 def uneven(names=("x",), sync=100):

@@ -54,7 +54,7 @@ def in_turn(ipus):
 
 
 def tracks(result, path):
-    result.tileflow.trace(path)
+    result.tileflow.trace(path, by="step")
     events = json.loads(path.read_text())["traceEvents"]
     names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     spans = {name: [] for name in names.values()}

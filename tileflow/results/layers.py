@@ -8,6 +8,7 @@ import xarray as xr
 
 from tileflow.parameters import Range, convert
 from tileflow.results.profiles import folded
+from tileflow.results.selections import cut
 from tileflow.results.timing import COMPUTE, EXCHANGE, ChipTimes, chip_times
 
 LABELS = ("scope", "operation")
@@ -64,7 +65,7 @@ def telling_depth(profile: xr.Dataset) -> int:
 
 
 def _cut(scopes: Iterable[str], depth: int | None) -> list[str]:
-    return ["/".join(scope.split("/")[:depth]) for scope in scopes]
+    return [cut(scope, depth) for scope in scopes]
 
 
 def _totals(profile: xr.Dataset, layer: np.ndarray) -> dict[str, np.ndarray]:

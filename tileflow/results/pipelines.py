@@ -16,7 +16,7 @@ import numpy as np
 import xarray as xr
 
 from tileflow.errors import TileflowError
-from tileflow.results.timing import chip_times, link_cycles_by_chip
+from tileflow.results.timing import chip_times, link_cycles_by_chip, neighbours
 
 ACTIVITIES = ("forward", "recomputed", "backward", "handover", "update", "other", "waiting")
 FORWARD, RECOMPUTED, BACKWARD, HANDOVER, UPDATE, OTHER, WAITING = ACTIVITIES
@@ -38,7 +38,7 @@ class Interval:
 class Pipeline:
     """One replica over one batch, from the first micro-batch to the end of any weight update."""
 
-    stages: dict[int, list[int]]  # for each chip of the replica, the stages that it has
+    stages: dict[int, list[int]]  # for each chip of the replica, the stages that it runs
     intervals: list[Interval]  # those of one chip follow one another from 0 to `cycles`
     cycles: int
     micro_batches: int
@@ -57,24 +57,28 @@ def is_pipeline(profile: xr.Dataset) -> bool:
     return _find_loop(profile) is not None
 
 
+def replica_chips(profile: xr.Dataset) -> list[int]:
+    """The chips of a pipeline's first replica, or none if the profile has no pipeline."""
+    loop = _find_loop(profile)
+    return sorted(loop.stages) if loop else []
+
+
 def pipeline(profile: xr.Dataset) -> Pipeline:
     """The intervals of the first replica's chips."""
     loop = _find_loop(profile)
     if loop is None:
-        raise TileflowError(
-            "this run has no pipeline whose neighbouring stages are on different chips; "
-            "a network has one with stages=2 or more"
-        )
-    stages: dict[int, list[int]] = {}
-    for stage, chips in enumerate(loop.stage_chips):
-        stages.setdefault(int(chips[0]), []).append(stage)
-    clocks = _Clocks(profile, list(stages))
+        raise TileflowError("this run has no pipeline; a network has one with stages=2 or more")
+    clocks = _Clocks(profile, list(loop.stages))
     for steps, micro_batch, runs in loop.course():
         clocks.run(steps, micro_batch, runs)
     intervals = clocks.finish()
-    replicas = len(loop.stage_chips[0])
     return Pipeline(
-        stages, intervals, intervals[-1].end, loop.micro_batches, loop.batches, replicas
+        stages=loop.stages,
+        intervals=intervals,
+        cycles=intervals[-1].end,
+        micro_batches=loop.micro_batches,
+        batches=loop.batches,
+        replicas=len(neighbours(loop.stage_chips[0])),
     )
 
 
@@ -89,11 +93,12 @@ def scopes_around_stashes(profile: xr.Dataset) -> list[str]:
     for step in np.flatnonzero(is_stash):
         if 0 < (after := np.searchsorted(others, step)) < len(others):
             sides = (scopes[other].split("/") for other in others[after - 1 : after + 1])
-            scopes[step] = "/".join(_shared_levels(*sides)) or SCOPE
+            scopes[step] = "/".join(shared_levels(*sides)) or SCOPE
     return list(scopes)
 
 
-def _shared_levels(first: list[str], second: list[str]) -> Iterator[str]:
+def shared_levels(first: list[str], second: list[str]) -> Iterator[str]:
+    """The outer levels that two scopes have in common."""
     for level, other in zip(first, second, strict=False):
         if level != other:
             return
@@ -111,6 +116,15 @@ class _Loop:
     stage_chips: list[np.ndarray]  # of each stage, in all the replicas
     micro_batches: int
     batches: int
+
+    @property
+    def stages(self) -> dict[int, list[int]]:
+        """The stages on each chip of the first replica, in which a stage's chips are neighbours."""
+        stages: dict[int, list[int]] = {}
+        for stage, chips in enumerate(self.stage_chips):
+            for chip in neighbours(chips)[0].tolist():
+                stages.setdefault(chip, []).append(stage)
+        return stages
 
     def course(self) -> Iterator[tuple[range, int | None, int]]:
         """One batch in order: some steps, their micro-batch, and how often the program has them."""
@@ -142,10 +156,15 @@ def _inference_loop(handovers: list[int], counts: np.ndarray, takes_part: np.nda
     micro_batches = int(counts[handovers[0]])
     first, last = np.flatnonzero(counts >= micro_batches)[[0, -1]].tolist()
     starts = [first, *(step + 1 for step in handovers)]
-    phases = [range(*ends) for ends in zip(starts, [*starts[1:], last + 1], strict=True)]
-    chips = [np.flatnonzero(takes_part[phase.start]) for phase in phases if phase]
+    phases = list(map(range, starts, [*starts[1:], last + 1]))
+    own_steps = map(range, starts, [*handovers, last + 1])
+    chips = [_chips(takes_part, steps) for steps in own_steps if steps]
     after = range(last + 1, len(counts))
     return _Loop(range(first), phases, None, after, chips, micro_batches, batches=1)
+
+
+def _chips(takes_part: np.ndarray, steps: range) -> np.ndarray:
+    return np.flatnonzero(takes_part[steps].any(axis=0))
 
 
 def _training_loop(
@@ -154,20 +173,23 @@ def _training_loop(
     """A phase ends where the chips change. The handover's count tells whether all were found."""
     runs = int(counts[:handover][activities[:handover] == BACKWARD].min())
     first = int(np.argmax(counts >= runs))
-    starts = [first]
+    starts, on_chips = [first], takes_part[first].copy()
     for step in range(first, handover):
-        if takes_part[step].any() and not (takes_part[step] & takes_part[starts[-1]]).any():
+        if takes_part[step].any() and not (takes_part[step] & on_chips).any():
             starts.append(step)
+            on_chips[:] = False
+        on_chips |= takes_part[step]
+    phases = list(map(range, starts, [*starts[1:], handover]))
     updates = counts[(activities == UPDATE) & (counts > 0)]
     batches = int(updates.min()) if len(updates) else 1
     if len(starts) < 3 or counts[handover] != runs + (len(starts) - 1) * batches:
         return None
     return _Loop(
         before=range(first),
-        phases=[range(*ends) for ends in zip(starts, [*starts[1:], handover], strict=True)],
+        phases=phases,
         handover=range(handover, handover + 1),
         after=range(handover + 1, len(counts)),
-        stage_chips=[np.flatnonzero(takes_part[step]) for step in starts[: len(starts) // 2 + 1]],
+        stage_chips=[_chips(takes_part, phase) for phase in phases[: len(phases) // 2 + 1]],
         micro_batches=runs // batches,
         batches=batches,
     )

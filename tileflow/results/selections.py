@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from tileflow.errors import TileflowError, unknown
+from tileflow.folded import Folded
 from tileflow.parameters import Range, convert
+from tileflow.results.pipelines import replica_chips, scopes_around_stashes
 from tileflow.results.profiles import step_names, unnumbered
 
 By = Literal["scope", "operation", "step"]
@@ -27,16 +29,52 @@ def chosen_tiles(profile: xr.Dataset, tiles: Numbers | None) -> np.ndarray:
     return _numbers("tiles", tiles, profile.sizes["tile"])
 
 
-def chosen_steps(profile: xr.Dataset, steps: Numbers | None, scopes: Scopes | None) -> np.ndarray:
-    """The numbers of those of `steps` that are within any of `scopes`, in ascending order."""
+def telling_tiles(profile: xr.Dataset, tiles: Numbers | None) -> tuple[np.ndarray, str]:
+    """The same, but by default a pipeline's first replica, with a note for a title if so."""
+    chosen, chips = chosen_tiles(profile, tiles), replica_chips(profile)
+    is_in_replica = np.isin(profile.ipu.values, chips)
+    if tiles is not None or not chips or is_in_replica.all():
+        return chosen, ""
+    return chosen[is_in_replica], f", 1 of {len(chosen) // is_in_replica.sum():,} replicas"
+
+
+def among(variable: Folded, tiles: np.ndarray, reduce: Callable[..., np.ndarray]) -> np.ndarray:
+    """A reduction over each chip's part of these tiles, as [step, chip, ...], or zero for none."""
+    (_, chips), tiles_on_chip = variable.index.shape, variable.rows.shape[1]
+    is_chosen = np.zeros((chips, tiles_on_chip), bool)
+    is_chosen.flat[tiles] = True
+    whole = variable.by_chip(reduce)
+    for chip in np.flatnonzero(~is_chosen.all(axis=1)):
+        if is_chosen[chip].any():
+            used, row = np.unique(variable.index[:, chip], return_inverse=True)
+            whole[:, chip] = reduce(variable.rows[np.ix_(used, is_chosen[chip])], axis=1)[row]
+        else:
+            whole[:, chip] = 0
+    return whole
+
+
+def chosen_steps(
+    profile: xr.Dataset, steps: Numbers | None, scopes: Scopes | None, with_stashes: bool = False
+) -> np.ndarray:
+    """The numbers of those of `steps` that are within any of `scopes`, in ascending order.
+
+    Views in the program's order ask for a pipeline's stashes too, which would leave gaps.
+    """
     chosen = _numbers("steps", steps, profile.sizes["step"])
     if scopes is None:
         return chosen
-    patterns = list(scopes) if isinstance(scopes, list | tuple | set | np.ndarray) else [scopes]
+    patterns: list[Any] = [scopes]
+    if isinstance(scopes, list | tuple | set | np.ndarray):
+        patterns = list(scopes)
     if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
         raise TileflowError(f"scopes must be the name of a scope or a list of them, not {scopes!r}")
     every_scope = profile.scope.values.tolist()
-    is_within = np.any([_within(every_scope, str(pattern)) for pattern in patterns], axis=0)
+    for pattern in patterns:
+        if not _within(every_scope, [pattern]).any():
+            raise _unknown_scope(every_scope, pattern)
+    is_within = _within(every_scope, patterns)
+    if with_stashes:
+        is_within |= _within(scopes_around_stashes(profile), patterns)
     if not is_within[chosen].any():
         raise TileflowError("none of those steps is in those scopes")
     return np.asarray(chosen[is_within[chosen]])
@@ -75,16 +113,17 @@ def _parsed(text: str, count: int) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _within(scopes: list[str], pattern: str) -> list[bool]:
-    """Whether each scope is the pattern or lies inside it. A `*` stands for any text."""
-    literal_parts = map(re.escape, pattern.rstrip("/").split("*"))
-    expression = re.compile(".*".join(literal_parts) + "(/.*)?", re.DOTALL)
-    matches = [expression.fullmatch(scope) is not None for scope in scopes]
-    if any(matches):
-        return matches
+def _within(scopes: list[str], patterns: list[str]) -> np.ndarray:
+    """Whether each scope is one of the patterns or lies inside one. A `*` stands for any text."""
+    options = (".*".join(map(re.escape, each.rstrip("/").split("*"))) for each in patterns)
+    expression = re.compile(f"({'|'.join(options)})(/.*)?", re.DOTALL)
+    return np.array([expression.fullmatch(scope) is not None for scope in scopes])
+
+
+def _unknown_scope(scopes: list[str], pattern: str) -> TileflowError:
     if not any(scopes):
-        raise TileflowError(f"this run has no scopes, so none is {pattern!r}; select by steps")
-    raise unknown("scope", pattern, _scopes_near(scopes, pattern))
+        return TileflowError(f"this run has no scopes, so none is {pattern!r}; select by steps")
+    return unknown("scope", pattern, _scopes_near(scopes, pattern))
 
 
 def _scopes_near(scopes: list[str], pattern: str) -> list[str]:
@@ -140,16 +179,25 @@ class Grouping:
         return Grouping(by or "scope", depth) if by or depth else None
 
     @staticmethod
-    def of(profile: xr.Dataset, steps: np.ndarray, by: By | None, depth: int | None) -> "Grouping":
-        """What a user has asked for, with whatever is left open chosen to suit these steps."""
+    def of(
+        profile: xr.Dataset,
+        steps: np.ndarray,
+        by: By | None,
+        depth: int | None,
+        room: int = MOST_GROUPS,
+    ) -> "Grouping":
+        """What a user has asked for, with whatever is left open chosen to suit these steps.
+
+        A depth that is left open gives no more groups than there is `room` for, if any does.
+        """
         asked, scopes = Grouping.checked(by, depth), set(profile.scope.values[steps].tolist())
         if asked and asked.by == "scope" and not any(profile.scope.values):
             raise TileflowError("this run has no scopes; group it by operation or by step")
         if asked and asked != Grouping("scope"):
             return asked
         if asked or (len(steps) > MOST_GROUPS and len(scopes) > 1):
-            return Grouping("scope", _fitting_depth(scopes))
-        is_long = len(steps) > MOST_GROUPS and len(set(_operations(profile, steps))) > 1
+            return Grouping("scope", _fitting_depth(scopes, min(room, MOST_GROUPS)))
+        is_long = len(steps) > MOST_GROUPS and len(set(operations(profile, steps))) > 1
         return Grouping("operation" if is_long else "step")
 
     def groups(
@@ -159,7 +207,7 @@ class Grouping:
         if self.by == "step":
             labels = _distinct_step_names(profile, steps)
         elif self.by == "operation":
-            labels = _operations(profile, steps)
+            labels = operations(profile, steps)
         else:
             scopes = scopes or profile.scope.values.tolist()
             labels = [cut(scopes[step], self.depth) or NO_SCOPE for step in steps]
@@ -168,16 +216,16 @@ class Grouping:
         return Groups(steps, group, list(numbers))
 
 
-def _fitting_depth(scopes: Iterable[str]) -> int:
+def _fitting_depth(scopes: set[str], room: int) -> int:
     """The greatest depth that gives few enough groups, or else the least that gives several."""
     deepest = max(scope.count("/") + 1 for scope in scopes)
     counts = {n: len({cut(scope, n) for scope in scopes}) for n in range(1, deepest + 1)}
-    fitting = [depth for depth, count in counts.items() if 1 < count <= MOST_GROUPS]
+    fitting = [depth for depth, count in counts.items() if 1 < count <= room]
     dividing = [depth for depth, count in counts.items() if count > 1]
     return max(fitting, default=min(dividing, default=deepest))
 
 
-def _operations(profile: xr.Dataset, steps: np.ndarray) -> list[str]:
+def operations(profile: xr.Dataset, steps: np.ndarray) -> list[str]:
     """A step that is part of no operation goes by its own name, without its number."""
     operations, names = profile.operation.values[steps], profile.step_name.values[steps]
     return [str(x) or unnumbered(str(name)) for x, name in zip(operations, names, strict=True)]

@@ -42,9 +42,11 @@ class ChipTimes:
         """The cycles [step] that each step takes on the chip where it takes longest."""
         return self.length.max(axis=1)
 
-    def mean_phases(self) -> np.ndarray:
-        """The cycles [step, phase], as a mean over all tiles."""
-        return self.cycles.by_chip(np.mean).mean(axis=1)
+    def of_steps(self, steps: np.ndarray) -> "ChipTimes":
+        """Only these steps, each at its own time."""
+        cycles = Folded(self.cycles.rows, self.cycles.index[steps])
+        columns = self.longest, self.begin, self.length, self.idle
+        return ChipTimes(cycles, *(column[steps] for column in columns))
 
     def segments(self, tiles: np.ndarray) -> np.ndarray:
         """The cycle [step, tile, 6] at which each of SEGMENTS begins, and the last one ends."""

@@ -4,7 +4,8 @@ import json
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ import xarray as xr
 
 from tileflow.errors import TileflowError, TileflowWarning
 from tileflow.results.files import replacing
+from tileflow.results.pipelines import scopes_around_stashes, shared_levels
 from tileflow.results.profiles import folded, step_names
+from tileflow.results.selections import By, Grouping, Numbers, Scopes, chosen_steps, chosen_tiles
 from tileflow.results.timing import SEGMENTS, WAIT, ChipTimes, chip_times, neighbours
 
 MOST_TILES = 2048  # unless they are named
@@ -33,14 +36,25 @@ _DETAILS = {
     ),
     "compute": ("busy_workers", "supervisor_cycles", "copy_cycles", "tile_bytes"),
 }
-_STEP_DETAILS = ("counted", "link_cycles", "host_cycles")
+_WAITING = "wait for other chips"
+_STEP_DETAILS = ("scope", "operation", "counted", "link_cycles", "host_cycles")
 
 
-def write(profile: xr.Dataset, path: str | os.PathLike[str], tiles: Sequence[int] | None) -> None:
+def write(
+    profile: xr.Dataset,
+    path: str | os.PathLike[str],
+    tiles: Numbers | None = None,
+    *,
+    by: By | None = None,
+    depth: int | None = None,
+    steps: Numbers | None = None,
+    scopes: Scopes | None = None,
+) -> None:
     if Path(path).suffix.lower() != ".json":
         raise TileflowError(f"a trace's name must end in .json, and {path} does not")
-    times = chip_times(profile)
-    tracks = _Tracks(profile, times, _chosen(times, tiles))
+    times, chosen = chip_times(profile), chosen_steps(profile, steps, scopes, with_stashes=True)
+    nests = _nests(profile, Grouping.checked(by, depth) or Grouping("scope"))
+    tracks = _Tracks(profile, times, chosen, _traced_tiles(profile, times, chosen, tiles), nests)
     # Each track is written as it is made, since the events of all would take a gigabyte.
     with replacing(path) as new, new.open("w", encoding="utf-8") as file:
         file.write('{"displayTimeUnit": "ns", "traceEvents": [')
@@ -49,20 +63,35 @@ def write(profile: xr.Dataset, path: str | os.PathLike[str], tiles: Sequence[int
         file.write("]}")
 
 
-def _chosen(times: ChipTimes, tiles: Sequence[int] | None) -> np.ndarray:
-    steps, count, _ = times.cycles.shape
-    room = max(1, MOST_TILE_STEPS // steps)
+def _nests(profile: xr.Dataset, grouping: Grouping) -> list[list[str]]:
+    """The names of the slices around each step, from the outermost."""
+    if grouping.by == "step":
+        return [[] for _ in range(profile.sizes["step"])]
+    if grouping.by == "operation":
+        return [[name] if name else [] for name in profile.operation.values.tolist()]
+    scopes = scopes_around_stashes(profile)
+    return [scope.split("/")[: grouping.depth] if scope else [] for scope in scopes]
+
+
+def _traced_tiles(
+    profile: xr.Dataset, times: ChipTimes, steps: np.ndarray, tiles: Numbers | None
+) -> np.ndarray:
+    """The tiles that are named, or else as many as there is room for."""
+    room, chosen = max(1, MOST_TILE_STEPS // len(steps)), chosen_tiles(profile, tiles)
     if tiles is not None:
-        chosen = np.unique(tiles)
-        if chosen.dtype.kind not in "iu" or chosen[0] < 0 or chosen[-1] >= count:
-            raise TileflowError(f"tiles must be numbers from 0 to {count - 1}")
         if len(chosen) > room:
-            raise TileflowError(f"a trace of this run has room for {room:,} tiles; name fewer")
+            raise TileflowError(
+                f"a trace of these steps has room for {room:,} tiles; name fewer tiles or steps"
+            )
         return chosen
-    if count <= (room := min(room, MOST_TILES)):
-        return np.arange(count)
-    slowest = times.cycles.sum_over_steps()[:, WAIT].argmin()
-    chosen = np.union1d(np.linspace(0, count - 1, room - 1).astype(int), slowest)
+    count, is_at_work = len(chosen), times.length[steps].any(axis=0)
+    if len(steps) < len(times.length) and is_at_work.any():
+        chosen = chosen[is_at_work[chosen // times.tiles_on_chip]]
+    if len(chosen) <= (room := min(room, MOST_TILES)):
+        return chosen
+    cycles = times.of_steps(steps).cycles.sum_over_steps()[chosen]
+    slowest = (cycles.sum(axis=1) - cycles[:, WAIT]).argmax()
+    chosen = chosen[np.union1d(np.linspace(0, len(chosen) - 1, room - 1).astype(int), slowest)]
     message = f"the trace has {len(chosen):,} of {count:,} tiles: the slowest, and an even sample"
     warnings.warn(message, TileflowWarning, stacklevel=4)
     return chosen
@@ -71,9 +100,17 @@ def _chosen(times: ChipTimes, tiles: Sequence[int] | None) -> np.ndarray:
 class _Tracks:
     """The events of a trace, as a list for each track: first the steps, and then the tiles."""
 
-    def __init__(self, profile: xr.Dataset, times: ChipTimes, tiles: np.ndarray) -> None:
-        self.profile, self.times, self.tiles = profile, times, tiles
-        self.names = step_names(profile)
+    def __init__(
+        self,
+        profile: xr.Dataset,
+        times: ChipTimes,
+        steps: np.ndarray,
+        tiles: np.ndarray,
+        nests: list[list[str]],
+    ) -> None:
+        self.profile, self.times, self.steps, self.tiles = profile, times, steps, tiles
+        self.names, self.nests = step_names(profile), nests
+        self.is_chosen = np.isin(np.arange(len(self.names)), steps)
         self.nanoseconds_per_cycle = 1e9 / float(profile.attrs["clock"])
 
     def __iter__(self) -> Iterator[list[Event]]:
@@ -89,7 +126,7 @@ class _Tracks:
             if memory := self._memory(chips[0], f"fullest tile{suffix}", fullest[:, chips]):
                 yield memory
 
-        steps, edges = np.arange(len(self.names)), self.times.segments(self.tiles)
+        steps, edges = self.steps, self.times.of_steps(self.steps).segments(self.tiles)
         names = [name for group in _DETAILS.values() for name in group]
         details = {name: folded(self.profile, name).select(steps, self.tiles) for name in names}
         first_thread = max(*processes, len(groups)) + 1  # no two tracks may share a number
@@ -108,26 +145,32 @@ class _Tracks:
         return [chips for chips in groups.values() if traced.intersection(chips)]
 
     def _steps(self, chip: int, title: str, track: Event) -> list[Event]:
-        """The steps that a chip takes part in, and its waits for other chips between them."""
+        """The steps that a chip takes part in, within their scopes, and its waits between them."""
         begin, length = self.times.begin[:, chip], self.times.length[:, chip]
         details = {name: self.profile[name].values.tolist() for name in _STEP_DETAILS}
-        events, clock = [_named("thread", title, track)], 0
-
-        def wait_until(cycle: int) -> None:
-            if cycle > clock:
-                events.append(self._span("wait for other chips", clock, cycle, {}) | track)
-
+        slices: list[_Slice] = []
+        clock = 0
         for step in np.flatnonzero(length).tolist():
-            wait_until(first := int(begin[step]))
-            clock = first + int(length[step])
-            args = {name: column[step] for name, column in details.items()}
-            events.append(self._span(self.names[step], first, clock, args) | track)
-        wait_until(int(self.profile.total_cycles))
-        return events
+            first, last = int(begin[step]), int(begin[step] + length[step])
+            if self.is_chosen[step]:
+                if first > clock and (slices or self.is_chosen.all()):
+                    around = (
+                        list(shared_levels(slices[-1].nest, self.nests[step])) if slices else []
+                    )
+                    slices.append(_Slice(_WAITING, clock, first, {}, around))
+                args = {"step": step} | {name: column[step] for name, column in details.items()}
+                slices.append(_Slice(self.names[step], first, last, args, self.nests[step]))
+            clock = last
+        total_cycles = int(self.profile.total_cycles)
+        if self.is_chosen.all() and total_cycles > clock:
+            slices.append(_Slice(_WAITING, clock, total_cycles, {}, []))
+        spans = (self._span(x.name, x.begin, x.end, x.args) | track for x in _nested(slices))
+        return [_named("thread", title, track), *spans]
 
     def _memory(self, chip: int, title: str, fullest: np.ndarray) -> list[Event]:
         """A counter of the most bytes [step, chip] on any tile of some chips that keep in step."""
         takes_time = self.times.length[:, chip] + self.times.idle[:, chip] > 0
+        takes_time &= self.is_chosen
         begins = self.times.begin[takes_time, chip].tolist()
         counter = {"ph": "C", "name": title, "pid": _PROGRAM}
         return [
@@ -143,7 +186,8 @@ class _Tracks:
         for step, segment in np.argwhere(np.diff(edges)).tolist():
             phase, (begin, end) = SEGMENTS[segment], cycles[step][segment : segment + 2]
             args = {name: int(details[name][step]) for name in _DETAILS.get(phase, ())}
-            yield self._span(phase, begin, end, {"step": self.names[step], **args}) | track
+            step_name = self.names[self.steps[step]]
+            yield self._span(phase, begin, end, {"step": step_name, **args}) | track
 
     def _span(self, name: str, begin: int, end: int, args: Event) -> Event:
         first, last = self._nanoseconds(begin), self._nanoseconds(end)
@@ -158,6 +202,33 @@ class _Tracks:
     def _nanoseconds(self, cycle: int) -> int:
         """Perfetto counts whole nanoseconds, and slices overlap unless their edges are rounded."""
         return round(cycle * self.nanoseconds_per_cycle)
+
+
+@dataclass(frozen=True)
+class _Slice:
+    name: str
+    begin: int  # in cycles
+    end: int
+    args: Event
+    nest: list[str]  # the names of the slices that should be around it, from the outermost
+
+
+def _nested(slices: list[_Slice], level: int = 0) -> Iterator[_Slice]:
+    """The slices, each after those around it. Those end with their scope, or at a gap."""
+    runs: list[list[_Slice]] = []
+    for each in slices:
+        last = runs[-1][-1] if runs else None
+        if last and last.end == each.begin and last.nest[: level + 1] == each.nest[: level + 1]:
+            runs[-1].append(each)
+        else:
+            runs.append([each])
+    for run in runs:
+        nest = run[0].nest[: level + 1]
+        if len(nest) > level:
+            yield _Slice(nest[-1], run[0].begin, run[-1].end, {"path": "/".join(nest)}, nest[:-1])
+            yield from _nested(run, level + 1)
+        else:
+            yield from run
 
 
 def _named(kind: str, name: str, track: Event) -> Event:

@@ -1,5 +1,6 @@
 """Pictures of runs, profiles and sweeps. Each view takes `ax=` and returns its Axes."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec
@@ -10,16 +11,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tileflow.errors import TileflowError, unknown
-from tileflow.results import points
-from tileflow.results.plots import curves, tiles, timelines, times
+from tileflow.results import pipelines, points
+from tileflow.results.plots import curves, liveness, memories, stages, tiles, timelines, times
 from tileflow.results.plots.canvas import Result
+from tileflow.results.profiles import profile_of
+from tileflow.results.selections import By, Numbers, Scopes
 from tileflow.results.summaries import facts
 
 P = ParamSpec("P")
 
 
+def _keywords(view: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(view).parameters
+    return [name for name in parameters if name not in ("self", "result", "others")]
+
+
 def _view(draw: Callable[Concatenate[Any, P], Axes]) -> Callable[Concatenate["Plots", P], Axes]:
-    return wraps(draw)(lambda self, /, *args, **options: draw(self._result, *args, **options))
+    @wraps(draw)
+    def method(self: "Plots", /, *args: P.args, **options: P.kwargs) -> Axes:
+        known = _keywords(draw)
+        if strange := [name for name in options if name not in known]:
+            raise TileflowError(f"{draw.__name__} takes no {strange[0]}, only: {', '.join(known)}")
+        return draw(self._result, *args, **options)
+
+    return method
 
 
 class Plots:
@@ -28,29 +43,55 @@ class Plots:
 
     phases, timeline = _view(times.phases), _view(timelines.timeline)
     roofline, compare = _view(times.roofline), _view(times.compare)
-    chip, memory, live = _view(tiles.chip), _view(tiles.memory), _view(tiles.live)
+    memory, live = _view(memories.memory), _view(liveness.live)
+    chip, pipeline = _view(tiles.chip), _view(stages.pipeline)
     traffic, mask = _view(tiles.traffic), _view(tiles.mask)
     scaling, efficiency = _view(curves.scaling), _view(curves.efficiency)
 
-    def __call__(self) -> Figure:
-        """The most telling views, in one figure."""
+    def __call__(
+        self,
+        *,
+        by: By | None = None,
+        depth: int | None = None,
+        steps: Numbers | None = None,
+        scopes: Scopes | None = None,
+        tiles: Numbers | None = None,
+    ) -> Figure:
+        """The most telling views, in one figure. Each gets those of the keywords that it takes."""
         result = self._result
-        views: list[Callable[..., Axes]] = [self.timeline, self.phases, self.chip, self.traffic]
-        views += [self.memory, self.live]
-        if points.is_sweep(result):
-            views = [partial(self.scaling, "seconds"), self.phases]
-            if "speedup" in result:
-                views += [self.scaling, self.efficiency]
-        figure = plt.figure(figsize=(15, 2.1 * len(views)), layout="constrained")
-        panels = figure.subfigures(len(views) // 2, 2, squeeze=False)
-        for view, panel in zip(views, panels.flat, strict=True):
-            view(ax=panel.subplots())
+        given = {"by": by, "depth": depth, "steps": steps, "scopes": scopes, "tiles": tiles}
+        options = {name: value for name, value in given.items() if value is not None}
+        if options and points.is_sweep(result):
+            raise TileflowError(f"a sweep takes no {min(options)}; select its points with .sel")
+        rows = self._sweep_rows() if points.is_sweep(result) else self._run_rows()
+        figure = plt.figure(figsize=(15, 4.4 * len(rows)), layout="constrained")
+        grid = figure.add_gridspec(len(rows), 2)
+        for number, row in enumerate(rows):
+            for column, view in enumerate(row):
+                panel = figure.add_subfigure(grid[number, column] if row[1:] else grid[number, :])
+                taken = {name: options[name] for name in _keywords(view) if name in options}
+                view(ax=panel.subplots(), **taken)
         if isinstance(result, xr.DataTree) and "profile" in result.children:
             figure.suptitle(facts(result)[0], parse_math=False)
         return figure
 
+    def _run_rows(self) -> list[list[Callable[..., Axes]]]:
+        rows: list[list[Callable[..., Axes]]] = [
+            [self.timeline, self.phases],
+            [self.chip, self.traffic],
+            [self.memory, self.live],
+        ]
+        has_pipeline = pipelines.is_pipeline(profile_of(self._result))
+        return [[self.pipeline], *rows] if has_pipeline else rows
 
-def picture(results: list[Result], kind: str | None, variable: str | None) -> Figure:
+    def _sweep_rows(self) -> list[list[Callable[..., Axes]]]:
+        rows: list[list[Callable[..., Axes]]] = [[partial(self.scaling, "seconds"), self.phases]]
+        return [*rows, [self.scaling, self.efficiency]] if "speedup" in self._result else rows
+
+
+def picture(
+    results: list[Result], kind: str | None, variable: str | None, **options: Any
+) -> Figure:
     """For the command line: a view by name, or else the overview, or a comparison of two runs."""
     plots, kinds = Plots(results[0]), [name for name in vars(Plots) if not name.startswith("_")]
     kind = kind.lower() if kind else "compare" if results[1:] else None
@@ -60,7 +101,8 @@ def picture(results: list[Result], kind: str | None, variable: str | None) -> Fi
         raise TileflowError("compare takes two files, roofline any number, and other plots one")
     if variable and kind not in ("chip", "scaling"):
         raise TileflowError("--variable goes with --kind chip or --kind scaling")
+    options = {name: value for name, value in options.items() if value is not None}
     if kind is None:
-        return plots()
+        return plots(**options)
     arguments = [variable] if variable else results[1:]
-    return getattr(plots, kind)(*arguments).figure
+    return getattr(plots, kind)(*arguments, **options).figure

@@ -1,6 +1,7 @@
 """What the views share. Users' names are never read as mathematics."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -32,12 +33,21 @@ MEMORY_COLOURS = {
 SHADES = plt.colormaps["viridis"]
 
 MOST_BINS = 736  # of tiles along an axis, which is about its pixels
+MOST_LISTED = 8  # tiles along an axis, to have a tick each
 LONGEST_NAME = 40
+WIDTH, HEIGHT = 8, 4.5  # of a figure, in inches
 
 
-def axes(ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
+def axes(
+    ax: Axes | None,
+    title: str,
+    xlabel: str,
+    ylabel: str,
+    height: float = HEIGHT,
+    width: float = WIDTH,
+) -> Axes:
     if ax is None:
-        _, ax = plt.subplots(figsize=(8, 4.5), layout="constrained")
+        _, ax = plt.subplots(figsize=(width, height), layout="constrained")
     ax.set_title(title, loc="left", fontsize="medium", fontweight="bold", parse_math=False)
     ax.set_xlabel(xlabel, parse_math=False)
     ax.set_ylabel(ylabel, parse_math=False)
@@ -52,6 +62,17 @@ def inches(ax: Axes) -> np.ndarray:
 def short(name: object) -> str:
     text = str(name)
     return text if len(text) <= LONGEST_NAME else f"{text[: LONGEST_NAME - 13]}…{text[-12:]}"
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """Shortened names. Those that only their middles told apart are numbered."""
+    shortened = [short(name) for name in names]
+    uses = Counter(short(name) for name in set(names))
+    return [name if uses[name] == 1 else f"{name} [{k}]" for k, name in enumerate(shortened)]
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def legend(ax: Axes, handles: Iterable[Any], labels: Iterable[object]) -> None:
@@ -81,6 +102,16 @@ def count_along(*along: Any) -> None:
         axis.set_major_formatter("{x:,.0f}")
 
 
+def count_among(axis: Any, numbers: np.ndarray) -> None:
+    """Label the places 0, 1, 2 and so on with these numbers, which need not be consecutive."""
+    count_along(axis)
+    if len(numbers) <= MOST_LISTED:
+        axis.set_ticks(range(len(numbers)))
+    axis.set_major_formatter(
+        lambda place, _: f"{numbers[round(place)]:,}" if 0 <= round(place) < len(numbers) else ""
+    )
+
+
 def say(ax: Axes, words: str) -> Axes:
     """In place of a picture that would be blank."""
     ax.text(0.5, 0.5, words, transform=ax.transAxes, ha="center", va="center")
@@ -90,22 +121,3 @@ def say(ax: Axes, words: str) -> Axes:
 def size_unit(nbytes: float) -> tuple[int, str]:
     power = int(np.clip(np.log2(max(nbytes, 1) / 2) // 10, 0, 3))
     return 1024**power, ("bytes", "KiB", "MiB", "GiB")[power]
-
-
-def stacked(
-    ax: Axes, rows: Sequence[str], values: np.ndarray, series: Sequence[str], colours: Iterable[str]
-) -> None:
-    """A bar for each row of `values` [row, series]. As many rows are named as there is room for."""
-    colours, right = [*colours][: len(series)], values.cumsum(axis=1)
-    for low, high, colour in zip((right - values).T, right.T, colours, strict=True):
-        if len(rows) <= 100:
-            ax.barh(range(len(rows)), high - low, 0.7, low, color=colour)
-        else:  # one patch is far quicker
-            edges = (np.arange(len(rows) + 1) - 0.5).repeat(2)[1:-1]
-            ax.fill_betweenx(edges, low.repeat(2), high.repeat(2), color=colour, lw=0)
-    named = range(0, len(rows), -(-len(rows) // max(1, int(inches(ax)[1] * 6.5))))
-    ax.set_yticks(named, [short(rows[k]) for k in named], parse_math=False, fontsize="small")
-    ax.set_ylim(max(len(rows), 3) - 0.5 - (pad := max(0, 3 - len(rows)) / 2), -0.5 - pad)
-    ax.set_xlim(0, 1.02 * right.max(initial=0) or 1)
-    ax.xaxis.set_major_locator(MaxNLocator(5))
-    legend(ax, swatches(colours), series)

@@ -13,7 +13,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFo
 
 from tileflow.errors import TileflowError, unknown
 from tileflow.results import points
-from tileflow.results.plots import canvas
+from tileflow.results.plots import bars, canvas
 from tileflow.results.plots.canvas import GREY, PALETTE, PHASE_COLOURS, Result
 from tileflow.results.timing import time_unit
 from tileflow.targets import unit_of
@@ -34,7 +34,7 @@ class _Curves:
     y: str
     along: str
     others: list[str]
-    by_tiles: bool  # the x axis has the tiles in all, and not the labels of `along`
+    by_tiles: bool  # the x axis has the machine's size, in tiles or in chips
 
     @staticmethod
     def of(sweep: xr.Dataset, y: str | None, x: str | None) -> "_Curves":
@@ -82,7 +82,15 @@ class _Curves:
         return f"Weak scaling in {weak}" if weak else "Strong scaling"
 
     @property
+    def by_chips(self) -> bool:
+        """Whether machines differ only in their count of chips, which the x axis then has."""
+        machine = {*points.study_of(self.sweep)["machine_dims"]}
+        return self.by_tiles and self.along == "ipus" and not machine & {*self.others}
+
+    @property
     def xlabel(self) -> str:
+        if self.by_chips:
+            return "IPUs"
         if self.by_tiles:
             return "tiles in all"
         unit = unit_of(self.along.removeprefix("target."))
@@ -102,10 +110,10 @@ class _Curves:
 def scaling(
     result: Result, y: str | None = None, x: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """A variable, by default speed-up, along the tiles in use or along the dimension `x`.
+    """A variable, by default speed-up, along the machine's size or along the dimension `x`.
 
-    Along tiles it has the ideal line, each line's link bound, and the chips. A cross marks a point
-    that has no value.
+    The size is in chips if only their count differs, and otherwise in tiles. Along it, the plot has
+    the ideal line and each line's link bound. A cross marks a point that has no value.
     """
     sweep = _sweep(result)
     curves = _Curves.of(sweep, y, x)
@@ -116,7 +124,8 @@ def scaling(
         key |= _draw_limits(ax, xs, curves)
     _set_y_axis(ax, curves.y)
     key |= _draw_crosses(ax, xs, np.isnan(ys), curves.lines(sweep["status"]))
-    if curves.by_tiles and curves.lines_share_machines and sweep["total_ipus"].max() > 1:
+    has_tiles_axis = curves.by_tiles and not curves.by_chips
+    if has_tiles_axis and curves.lines_share_machines and sweep["total_ipus"].max() > 1:
         _chips(ax, xs, curves.lines(sweep["total_ipus"]))
     ax.grid(axis="y", alpha=0.3)
     canvas.legend(ax, key.values(), key)
@@ -137,10 +146,14 @@ def phases(result: Result, ax: Axes | None) -> Axes:
     share = (100 * sweep["cycles"] / sweep["total_cycles"]).reindex(phase=[*PHASE_COLOURS])
     share = share.fillna(0).transpose(*dims, "phase")
     status = sweep["status"].transpose(*dims).values.ravel()
-    ax = canvas.axes(ax, "Phases", "share of the time, mean over tiles (%)", "")
-    rows = _names(sweep, dims)
-    canvas.stacked(ax, rows, share.values.reshape(-1, 4), [*PHASE_COLOURS], PHASE_COLOURS.values())
-    for k in ax.get_yticks().astype(int):
+    names, room = _names(sweep, dims), bars.room(ax)
+    shown = bars.Bars(names[:room], share.values.reshape(-1, 4)[:room])
+    title = (
+        "Phases" if len(names) <= room else f"Phases of the first {room} of {len(names):,} points"
+    )
+    ax = shown.axes(ax, title, "share of the time, mean over tiles (%)")
+    shown.draw(ax, [*PHASE_COLOURS], PHASE_COLOURS.values(), unit=1)
+    for k in range(len(shown.names)):
         if isinstance(status[k], str) and status[k] != points.DONE:
             ax.annotate(f" {status[k]}", (0, k), va="center", fontsize="small")
     return ax
@@ -172,7 +185,9 @@ def _sizes(sweep: xr.Dataset) -> xr.DataArray:
 def _set_x_axis(ax: Axes, curves: _Curves) -> np.ndarray:
     """Give the x axis its ticks, and return where each point [line, point] lies on it."""
     sweep = curves.sweep
-    labels = sweep["total_tiles"].fillna(_sizes(sweep)) if curves.by_tiles else sweep[curves.along]
+    labels = sweep[curves.along]
+    if curves.by_tiles and not curves.by_chips:
+        labels = sweep["total_tiles"].fillna(_sizes(sweep))
     xs = curves.lines(labels)
     if xs.dtype.kind in "iuf":
         _numbered(ax, xs)

@@ -2,65 +2,147 @@
 
 import json
 import textwrap
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
+from tileflow.errors import TileflowError
 from tileflow.results import points
-from tileflow.results.plots import canvas, curves
+from tileflow.results.plots import bars, canvas, curves
+from tileflow.results.plots.bars import Bars
 from tileflow.results.plots.canvas import GREY, PALETTE, PHASE_COLOURS, Result
-from tileflow.results.profiles import folded, profile_of, step_names, unnumbered
-from tileflow.results.timing import chip_times, time_unit
+from tileflow.results.profiles import folded, profile_of
+from tileflow.results.selections import (
+    By,
+    Grouping,
+    Numbers,
+    Scopes,
+    among,
+    chosen_steps,
+    chosen_tiles,
+)
+from tileflow.results.timing import WAIT, chip_times, time_unit
 
-MOST_STEPS = 60  # to have a bar each
+OTHER_CHIPS = "(waiting for other chips)"
+MOST_COMPARED = 8  # groups of steps in each of two runs
 
 
-def phases(result: Result, *, ax: Axes | None = None) -> Axes:
-    """The phases of each step of a run, or of each point of a sweep, as a mean over tiles."""
+def phases(
+    result: Result,
+    *,
+    by: By | None = None,
+    depth: int | None = None,
+    steps: Numbers | None = None,
+    scopes: Scopes | None = None,
+    tiles: Numbers | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The phases of each group of a run's steps, or of a sweep's points, as a mean over tiles."""
     if points.is_sweep(result):
+        if any(option is not None for option in (by, depth, steps, scopes, tiles)):
+            raise TileflowError(
+                "a sweep has no steps, scopes or tiles; select its points with .sel"
+            )
         return curves.phases(result, ax)
     profile = profile_of(result, timed=True)
-    names, seconds = step_names(profile), _seconds(profile)
-    if len(names) > MOST_STEPS:  # so many can only be alike, but for their numbers
-        kinds = [unnumbered(name) for name in profile.step_name.values.tolist()]
-        table = pd.DataFrame(seconds).groupby(kinds, sort=False).sum()
-        names, seconds = [*table.index], table.to_numpy()
-    return _bars(ax, "Phases", names, seconds)
+    chosen = chosen_steps(profile, steps, scopes)
+    grouping = Grouping.of(profile, chosen, by, depth, bars.room(ax))
+    seconds = _seconds(profile, grouping, chosen, chosen_tiles(profile, tiles))
+    return _draw(ax, f"Phases by {grouping.by}", seconds.largest(bars.room(ax)))
 
 
-def compare(result: Result, other: Result, *, ax: Axes | None = None) -> Axes:
-    """Two runs on one time axis: each in all, and then its longest steps."""
-    rows, seconds = [], []
-    for letter, run in zip("AB", (result, other), strict=True):
-        names, steps = step_names(profile_of(run)), _seconds(profile_of(run, timed=True))
-        longest = np.sort(np.argsort(-steps.sum(axis=1))[: 6 * (len(steps) > 1)])
-        rows += [f"run {letter}", *(names[k] for k in longest), ""]
-        seconds += [steps.sum(axis=0), *steps[longest], 0 * steps[0]]
-    a, b = (float(profile_of(run).seconds) for run in (result, other))
-    title = f"B takes {b / a:.3g} times as long as A" if a else "Two runs"
-    ax = _bars(ax, title, rows[:-1], np.array(seconds[:-1]))
+def _seconds(profile: xr.Dataset, grouping: Grouping, steps: np.ndarray, tiles: np.ndarray) -> Bars:
+    """The seconds [group, phase], as a mean over these tiles.
+
+    A chip's wait for other chips is no fault of the step before it, where the profile counts it.
+    So those waits have a bar of their own, which only the whole program has.
+    """
+    times, groups = chip_times(profile), grouping.groups(profile, steps)
+    cycles = among(times.cycles, tiles, partial(np.sum, dtype=float)).sum(axis=1)
+    idle = times.idle.astype(float) @ np.bincount(
+        tiles // times.tiles_on_chip, minlength=times.chips
+    )
+    cycles[:, WAIT] -= idle
+    names, totals = groups.names, groups.sums(cycles)
+    if idle.any() and len(steps) == len(idle):
+        waiting = np.zeros(totals.shape[1])
+        waiting[WAIT] = idle.sum()
+        names, totals = [*names, OTHER_CHIPS], np.vstack([totals, waiting])
+    return Bars(names, totals / (len(tiles) * profile.attrs["clock"]))
+
+
+def _draw(ax: Axes | None, title: str, seconds: Bars) -> Axes:
+    scale, unit = time_unit(seconds.values.sum(axis=1).max())
+    ax = seconds.axes(ax, title, f"time, mean over tiles ({unit})")
+    seconds.draw(ax, [*PHASE_COLOURS], PHASE_COLOURS.values(), 1 / scale)
+    return ax
+
+
+def compare(
+    result: Result,
+    other: Result,
+    *,
+    by: By | None = None,
+    depth: int | None = None,
+    steps: Numbers | None = None,
+    scopes: Scopes | None = None,
+    tiles: Numbers | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Two runs on one time axis: each in all, and then its longest groups of steps.
+
+    If the runs have mostly the same groups, each group's two bars are together.
+    """
+    runs, most = [], max(2, min(MOST_COMPARED, bars.room(ax) // 2 - 2))
+    for profile in (profile_of(run, timed=True) for run in (result, other)):
+        chosen = chosen_steps(profile, steps, scopes)
+        grouping = Grouping.of(profile, chosen, by, depth, most)
+        runs.append(_seconds(profile, grouping, chosen, chosen_tiles(profile, tiles)))
+    first, second = runs
+    shared = {*first.names} & {*second.names}
+    is_alike = 2 * len(shared) > max(len(first.names), len(second.names))
+    rows = _in_pairs(first, second, most) if is_alike else _in_turn(first, second, most)
+
+    a, b = first.values.sum(), second.values.sum()
+    ax = _draw(ax, f"B takes {b / a:.3g} times as long as A" if a else "Two runs", rows)
     ax.tick_params(axis="y", length=0)
     for label in ax.get_yticklabels():
         label.set_fontweight("bold" if label.get_text() in ("run A", "run B") else "normal")
     keys = (f"{letter}: {name}" for letter, name in zip("AB", _names([result, other]), strict=True))
-    lines = (textwrap.fill(key, int(canvas.inches(ax)[0] * 14)) for key in keys)
+    lines = (textwrap.fill(key, int(canvas.inches(ax)[0] * 11)) for key in keys)
     ax.set_xlabel("\n".join([ax.get_xlabel(), *lines]), parse_math=False)
     return ax
 
 
-def _seconds(profile: xr.Dataset) -> np.ndarray:
-    return chip_times(profile).mean_phases() / profile.attrs["clock"]
+def _in_turn(first: Bars, second: Bars, most: int) -> Bars:
+    """The first run and its groups, and below those the second and its groups."""
+    names, values = [], []
+    for letter, run in ("A", first), ("B", second):
+        names.append(f"run {letter}")
+        values.append(run.values.sum(axis=0))
+        if len(run.names) > 1:
+            longest = run.largest(most)
+            names += [f"{name}: {letter}" for name in longest.names]
+            values += [*longest.values]
+    return Bars(names, np.array(values))
 
 
-def _bars(ax: Axes | None, title: str, rows: list[str], seconds: np.ndarray) -> Axes:
-    scale, unit = time_unit(seconds.sum(axis=1).max())
-    ax = canvas.axes(ax, title, f"time, mean over tiles ({unit})", "")
-    canvas.stacked(ax, rows, seconds * scale, [*PHASE_COLOURS], PHASE_COLOURS.values())
-    return ax
+def _in_pairs(first: Bars, second: Bars, most: int) -> Bars:
+    """Both runs, and then each group in both. A run that lacks a group has no time in it."""
+    groups = list(dict.fromkeys([*first.names, *second.names]))
+    both = np.zeros((len(groups), 2, len(PHASE_COLOURS)))
+    for k, run in enumerate([first, second]):
+        both[[groups.index(name) for name in run.names], k] = run.values
+    names, values = ["run A", "run B"], [*both.sum(axis=0)]
+    if len(groups) > 1:
+        longest = Bars(groups, both.reshape(len(groups), -1)).largest(most)
+        names += [f"{name}: {letter}" for name in longest.names for letter in "AB"]
+        values += [*longest.values.reshape(-1, len(PHASE_COLOURS))]
+    return Bars(names, np.array(values))
 
 
 def _names(runs: list[Result]) -> list[str]:
@@ -82,18 +164,33 @@ def _names(runs: list[Result]) -> list[str]:
     ]
 
 
-def roofline(result: Result, *others: Result, ax: Axes | None = None) -> Axes:
-    """Work against traffic for each tile, under the first run's roof. One run shows its steps."""
+def roofline(
+    result: Result,
+    *others: Result,
+    by: By | None = None,
+    depth: int | None = None,
+    steps: Numbers | None = None,
+    scopes: Scopes | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Work against traffic for each tile, under the first run's roof.
+
+    One run also shows the groups of steps that have the most FLOPs.
+    """
     profiles = [profile_of(run, timed=True) for run in (result, *others)]
-    xlabel, first = "FLOPs for each byte received (FLOP/byte)", profiles[0]
-    ax = canvas.axes(ax, "Roofline", xlabel, "rate of a tile (FLOP/cycle)")
-    columns = [_work(profile) for profile in profiles]
-    marks = [*zip(_names([result, *others]), map(_whole_work, profiles, columns), strict=True)]
-    if not others and len(columns[0]) > 1:
-        names = step_names(first)
-        marks += [(names[k], columns[0][k]) for k in np.argsort(-columns[0][:, 0])[:7]]
+    first, chosen = profiles[0], [chosen_steps(profile, steps, scopes) for profile in profiles]
+    if others and Grouping.checked(by, depth):
+        raise TileflowError("a roofline of several runs has a mark for each, and groups no steps")
+    names = _names([result, *others])
+    if len({*names}) < len(names):
+        names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
+    marks = [*zip(names, map(_whole_work, profiles, chosen), strict=True)]
+    if not others:
+        marks += _busiest_groups(first, chosen[0], by, depth)
     marks = [(name, sums) for name, sums in marks if sums[0] and sums[2]]
 
+    xlabel = "FLOPs for each byte received (FLOP/byte)"
+    ax = canvas.axes(ax, "Roofline", xlabel, "rate of a tile (FLOP/cycle)")
     peak, bandwidth = first.attrs["flops_per_cycle"], first.attrs["receive_bandwidth"]
     known = [peak / bandwidth, *(flops / nbytes for _, (flops, nbytes, _) in marks if nbytes)]
     x = np.array([min(known) / 30, known[0], max(known) * 10])
@@ -121,6 +218,21 @@ def _work(profile: xr.Dataset) -> np.ndarray:
 
 
 def _whole_work(profile: xr.Dataset, steps: np.ndarray) -> np.ndarray:
-    """The same for a whole run, which has all its tiles for all its time, at work or not."""
-    flops, received, _ = steps.sum(axis=0)
-    return np.array([flops, received, float(profile.total_cycles) * profile.sizes["tile"]])
+    """The sums for some steps. A whole run has all its tiles for all its time, at work or not."""
+    flops, received, tile_cycles = _work(profile)[steps].sum(axis=0)
+    if len(steps) == profile.sizes["step"]:
+        tile_cycles = float(profile.total_cycles) * profile.sizes["tile"]
+    return np.array([flops, received, tile_cycles])
+
+
+def _busiest_groups(
+    profile: xr.Dataset, steps: np.ndarray, by: By | None, depth: int | None
+) -> list[tuple[str, np.ndarray]]:
+    """The name and the work of as many groups as there are colours left, if there are several."""
+    grouping = Grouping.of(profile, steps, by, depth, room=len(PALETTE) - 1)
+    if grouping.by == "scope" and not Grouping.checked(by, depth):
+        grouping = Grouping("operation")  # since a network's layers are alike, and would coincide
+    groups = grouping.groups(profile, steps)
+    work = groups.sums(_work(profile))
+    busiest = np.argsort(-work[:, 0], kind="stable")[: len(PALETTE) - 1]
+    return [(groups.names[k], work[k]) for k in busiest] if len(work) > 1 else []
