@@ -9,6 +9,14 @@ from tileflow.cli.messages import reported
 from tileflow.errors import TileflowError
 
 Stored = Annotated[Path, typer.Argument(help="A .nc or .zarr result.")]
+# The flags that select and group steps, in plots and in traces.
+By = Annotated[str | None, typer.Option(help="Group steps by scope, operation or step.")]
+Depth = Annotated[int | None, typer.Option(help="Group by so many outer levels of the scopes.")]
+Steps = Annotated[str | None, typer.Option(help="Only these steps, such as 0,7,100-199.")]
+Scopes = Annotated[
+    list[str] | None,
+    typer.Option(help="Only the steps in this scope, where * is any text. Repeat it for several."),
+]
 
 
 def show(file: Stored) -> None:
@@ -27,11 +35,16 @@ def plot(
     kind: Annotated[
         str | None,
         typer.Option(
-            help="Of a run: timeline, phases, chip, memory, live, traffic, roofline, mask or "
-            "compare. Of a sweep: scaling, efficiency or phases. [default: an overview]"
+            help="Of a run: timeline, phases, pipeline, chip, memory, live, traffic, roofline, mask "
+            "or compare. Of a sweep: scaling, efficiency or phases. [default: an overview]"
         ),
     ] = None,
     variable: Annotated[str | None, typer.Option(help="What chip or scaling shows.")] = None,
+    by: By = None,
+    depth: Depth = None,
+    steps: Steps = None,
+    scopes: Scopes = None,
+    tiles: Annotated[str | None, typer.Option(help="Only these tiles, such as 0,64-127.")] = None,
 ) -> None:
     """Draw a stored run or sweep."""
     import matplotlib
@@ -42,7 +55,8 @@ def plot(
 
     with reported():
         refuse_overwriting(out, results)
-        figure = plots.picture([*map(files.load, results)], kind, variable)
+        options = {"by": by, "depth": depth, "steps": steps, "scopes": scopes or None}
+        figure = plots.picture([*map(files.load, results)], kind, variable, tiles=tiles, **options)
         if out.suffix[1:].lower() not in (formats := figure.canvas.get_supported_filetypes()):
             raise TileflowError(f"{out} must end in one of: .{', .'.join(formats)}")
         with files.replacing(out) as new:
@@ -53,15 +67,34 @@ def trace(
     file: Stored,
     out: Annotated[Path, typer.Option(help="A .json file for ui.perfetto.dev.")],
     tiles: Annotated[
-        str | None, typer.Option(help="Such as 0,7,64. [default: all, or a sample of 2,048]")
+        str | None, typer.Option(help="Such as 0,7,64-127. [default: all, or a sample of 2,048]")
     ] = None,
+    by: By = None,
+    depth: Depth = None,
+    steps: Steps = None,
+    scopes: Scopes = None,
 ) -> None:
     """Write a stored run's timeline for Perfetto."""
-    from tileflow.parameters import convert
     from tileflow.results import files
     from tileflow.results.overwrites import refuse_overwriting
 
     with reported():
         refuse_overwriting(out, [file])
-        chosen = [convert("a tile", word, int) for word in tiles.split(",")] if tiles else None
-        files.load(file).tileflow.trace(out, chosen)
+        options = {"by": by, "depth": depth, "steps": steps, "scopes": scopes or None}
+        files.load(file).tileflow.trace(out, tiles or None, **options)
+
+
+def report(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="A run, or two to compare.")
+    ],
+    out: Annotated[Path, typer.Option(help="An .html file, which works offline.")],
+) -> None:
+    """Write a report to explore in a browser, from the network to a layer to a tile."""
+    from tileflow.results import files
+    from tileflow.results.overwrites import refuse_overwriting
+    from tileflow.results.report import write
+
+    with reported():
+        refuse_overwriting(out, runs)
+        write([*map(files.load, runs)], out, names=[path.name for path in runs])
