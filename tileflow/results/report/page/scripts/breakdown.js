@@ -48,12 +48,15 @@ function drawPhases(view, parts) {
     hoverinfo: "text",
     hovertext: shown.map((part) => words(part, phase)),
   }));
-  const which = parts.length > shown.length ? `, the ${shown.length} slowest of ${parts.length}` : "";
+  const which =
+    parts.length > shown.length ? `, the ${shown.length} slowest of ${parts.length}` : "";
   const layout = {
     height: 90 + 21 * Math.max(shown.length, 2),
     barmode: "stack",
     xaxis: axis(`time (${unit.name})${which}`, { rangemode: "nonnegative" }),
     yaxis: namedAxis(shown.map((part) => part.name)),
   };
-  draw("breakdown-chart", traces, layout, { click: ({ points }) => view.select(shown[points[0].y]) });
+  draw("breakdown-chart", traces, layout, {
+    click: ({ points }) => view.select(shown[points[0].y]),
+  });
 }

@@ -18,7 +18,13 @@ export const hoverText = (...lines) => lines.map(literal).join("<br>");
 
 export function axis(title, settings = {}) {
   const lines = { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false };
-  return { title: { text: title, standoff: 6 }, automargin: true, fixedrange: true, ...lines, ...settings };
+  return {
+    title: { text: title, standoff: 6 },
+    automargin: true,
+    fixedrange: true,
+    ...lines,
+    ...settings,
+  };
 }
 
 /** An axis with a name at 0, 1, 2 and so on downwards. Unlike categories, names may repeat. */

@@ -68,7 +68,11 @@ function columns(view) {
     { title: "Part", cell: (pair) => link(nameOf(pair), () => select(view, pair)) },
     ...ofEachRun("Time", "seconds", format.duration),
     { title: "B − A", value: change, format: signed },
-    { title: "B / A", value: ratio, format: (x) => (Number.isFinite(x) ? format.decimal(x) : ABSENT) },
+    {
+      title: "B / A",
+      value: ratio,
+      format: (x) => (Number.isFinite(x) ? format.decimal(x) : ABSENT),
+    },
     ...ofEachRun("Memory", "peakTileBytes", format.kibibytes),
   ];
 }

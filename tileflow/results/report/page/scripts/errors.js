@@ -29,7 +29,11 @@ export function showErrors(view) {
     column("Largest value", errors.magnitude),
     { title: "", cell: (layer) => element("span", { className: "alarm" }, trouble(errors, layer)) },
   ];
-  showTable("errors-table", columns, layers.filter((layer) => layer.isSelected));
+  showTable(
+    "errors-table",
+    columns,
+    layers.filter((layer) => layer.isSelected),
+  );
 }
 
 function trouble(errors, { number }) {
@@ -41,12 +45,18 @@ function drawErrors(view, layers) {
   const { errors } = view.run;
   const hue = (layer) => (trouble(errors, layer) ? "danger" : "compute");
   const words = (layer) =>
-    hoverText(layer.name, `${format.scientific(errors.relative[layer.number])} ${trouble(errors, layer)}`);
+    hoverText(
+      layer.name,
+      `${format.scientific(errors.relative[layer.number])} ${trouble(errors, layer)}`,
+    );
   const trace = {
     y: Array.from(errors.relative, (error) => (error > 0 && error < Infinity ? error : null)),
     mode: "lines+markers",
     line: { color: colour("wait"), width: 1 },
-    marker: { size: 7, color: layers.map((layer) => colour(layer.isSelected ? hue(layer) : "wait")) },
+    marker: {
+      size: 7,
+      color: layers.map((layer) => colour(layer.isSelected ? hue(layer) : "wait")),
+    },
     hoverinfo: "text",
     hovertext: layers.map(words),
   };

@@ -4,7 +4,10 @@ const orUnknown = (inWords) => (value) => (Number.isNaN(value) ? "unknown" : inW
 
 const [WHOLE, TENTHS, HUNDREDTHS] = [0, 1, 2].map(
   (digits) =>
-    new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits }),
+    new Intl.NumberFormat("en-US", {
+      minimumFractionDigits: digits,
+      maximumFractionDigits: digits,
+    }),
 );
 
 export const count = orUnknown(WHOLE.format);

@@ -35,7 +35,10 @@ export function picture(view, lanes, [from, to]) {
 
 /** The colour of each segment, inside the selection and outside it. */
 function palette() {
-  const channels = (name) => colour(name).match(/\w\w/g).map((hex) => parseInt(hex, 16));
+  const channels = (name) =>
+    colour(name)
+      .match(/\w\w/g)
+      .map((hex) => parseInt(hex, 16));
   const background = channels("panel");
   const fade = (rgb) => rgb.map((x, k) => FADED_OPACITY * x + (1 - FADED_OPACITY) * background[k]);
   const selected = SEGMENTS.map(channels);
@@ -70,7 +73,8 @@ function meanInLane(variable, { chip, first, stop }) {
     if (!means.has(number)) {
       const row = variable.row(number);
       let total = 0;
-      for (let tile = first; tile < stop; tile++) total += row[Math.floor(tile / variable.tilesPerBin)];
+      for (let tile = first; tile < stop; tile++)
+        total += row[Math.floor(tile / variable.tilesPerBin)];
       means.set(number, total / (stop - first));
     }
     return means.get(number);

@@ -9,14 +9,21 @@ const KIB = 1024;
 
 export function showMemory(view) {
   drawMemory(view);
-  showTensors(view, largest(view.steps, (step) => view.run.steps.peakTileBytes[step]));
+  showTensors(
+    view,
+    largest(view.steps, (step) => view.run.steps.peakTileBytes[step]),
+  );
 }
 
 /** The lines to draw. Each has a name, a colour and its bytes in a step. */
 function series({ run, chip, tile }) {
   const lines = [["fullest tile", "compute", (step) => run.steps.peakTileBytes[step]]];
   if (run.chips > 1) {
-    lines.push([`fullest on IPU ${chip}`, "sync", (step) => run.onChip("peakTileBytes", step, chip)]);
+    lines.push([
+      `fullest on IPU ${chip}`,
+      "sync",
+      (step) => run.onChip("peakTileBytes", step, chip),
+    ]);
   }
   if (tile !== null) {
     lines.push([`tile ${tile}`, "exchange", (step) => run.byTile.liveBytes.at(step, tile)]);
@@ -27,7 +34,10 @@ function series({ run, chip, tile }) {
 function drawMemory(view) {
   const { run, tree } = view;
   const margin = Math.max(3, Math.round(0.05 * (view.steps.at(-1) - view.steps[0])));
-  const steps = run.allSteps.slice(Math.max(view.steps[0] - margin, 0), view.steps.at(-1) + margin + 1);
+  const steps = run.allSteps.slice(
+    Math.max(view.steps[0] - margin, 0),
+    view.steps.at(-1) + margin + 1,
+  );
   const edges = [steps[0] - 0.5, steps.at(-1) + 0.5];
 
   const lines = series(view).map(({ name, hue, nbytes }) => ({
@@ -50,6 +60,7 @@ function drawMemory(view) {
   const layout = {
     height: 340,
     hovermode: "x",
+    hoverdistance: -1, // the nearest step, however far
     xaxis: axis("step", {
       range: edges,
       fixedrange: false,
@@ -60,7 +71,9 @@ function drawMemory(view) {
     yaxis: axis("live memory on a tile (KiB)", { rangemode: "tozero" }),
   };
   const click = ({ points }) => view.select(tree.leaves[points[0].x]);
-  draw("memory-chart", [shading(view, steps), ...lines, capacity, targets(view, steps)], layout, { click });
+  draw("memory-chart", [shading(view, steps), ...lines, capacity, targets(view, steps)], layout, {
+    click,
+  });
 }
 
 /** An area under the fullest tile's line, in the steps that are selected. */

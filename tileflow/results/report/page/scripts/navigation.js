@@ -30,7 +30,8 @@ function showSwitches(view) {
     toggle(`By ${by}`, by === view.grouping, () => view.go({ by, path: null }));
   fill("grouping-switch", grouping("scope"), grouping("operation"));
 
-  const choice = (run, number) => toggle(run.label, run === view.run, () => view.go({ run: number }));
+  const choice = (run, number) =>
+    toggle(run.label, run === view.run, () => view.go({ run: number }));
   fill("run-switch", ...(view.runs.length > 1 ? view.runs.map(choice) : []));
 }
 

@@ -27,7 +27,9 @@ export function showPipeline(view) {
   if (!pipeline) return;
 
   const intervals = intervalsOf(pipeline);
-  const activities = pipeline.activities.filter((name) => intervals.some((x) => x.activity === name));
+  const activities = pipeline.activities.filter((name) =>
+    intervals.some((x) => x.activity === name),
+  );
   const shown = intervals.slice(0, MOST_BARS);
   drawIntervals(view, activities, shown);
   showShares(view, activities, intervals);
@@ -49,7 +51,9 @@ function intervalsOf({ intervals, activities }) {
     begin: intervals.begin[k],
     cycles: intervals.cycles[k],
   });
-  return range(intervals.row.length).map(interval).sort((a, b) => a.begin - b.begin);
+  return range(intervals.row.length)
+    .map(interval)
+    .sort((a, b) => a.begin - b.begin);
 }
 
 function drawIntervals(view, activities, intervals) {
@@ -69,7 +73,9 @@ function drawIntervals(view, activities, intervals) {
       base: bars.map((x) => inUnits(x.begin)),
       x: bars.map((x) => inUnits(x.cycles)),
       y: bars.map((x) => x.row),
-      text: bars.map((x) => (isPass && x.cycles > LEAST_LABELLED_SHARE * end ? `${x.microBatch}` : "")),
+      text: bars.map((x) =>
+        isPass && x.cycles > LEAST_LABELLED_SHARE * end ? `${x.microBatch}` : "",
+      ),
       textposition: "inside",
       insidetextanchor: "middle",
       textangle: 0,
@@ -81,7 +87,11 @@ function drawIntervals(view, activities, intervals) {
   const layout = {
     height: 90 + 30 * pipeline.rows.length,
     barmode: "overlay",
-    xaxis: axis(`time (${unit.name})`, { range: [0, inUnits(end)], fixedrange: false, showgrid: false }),
+    xaxis: axis(`time (${unit.name})`, {
+      range: [0, inUnits(end)],
+      fixedrange: false,
+      showgrid: false,
+    }),
     yaxis: namedAxis(pipeline.rows.map(stagesOf)),
   };
   const click = ({ points }) => view.go({ chip: pipeline.rows[points[0].y].chip, tile: null });
@@ -92,7 +102,10 @@ function showShares(view, activities, intervals) {
   const { rows, cycles } = view.run.pipeline;
   function shareOf(row, activity) {
     const mine = intervals.filter((x) => x.row === row && x.activity === activity);
-    return share(sum(mine, (x) => x.cycles), cycles);
+    return share(
+      sum(mine, (x) => x.cycles),
+      cycles,
+    );
   }
   const showChip = (row) => view.go({ chip: rows[row].chip, tile: null });
   const columns = [

@@ -39,7 +39,11 @@ function showCategories(run, tile) {
     amount: nbytes[tile],
   }));
   const total = sum(rows, (row) => row.amount);
-  rows.push({ name: "total", colour: total > run.tileMemory ? "danger" : "compute", amount: total });
+  rows.push({
+    name: "total",
+    colour: total > run.tileMemory ? "danger" : "compute",
+    amount: total,
+  });
   const titles = ["Memory at its fullest in the run", "Bytes", "Of capacity"];
   showShares("tile-memory", titles, rows, run.tileMemory);
 }

@@ -22,7 +22,10 @@ export function showTiles(view) {
   drawChips(view, measure, byChip);
   drawMap(view, measure, onChip, view.tile ?? foremost);
   const atWork = run.chipsAtWork(steps).flatMap((chip) => [...byChip[chip]]);
-  showDistribution(measure, atWork.filter(Number.isFinite).sort((a, b) => a - b));
+  showDistribution(
+    measure,
+    atWork.filter(Number.isFinite).sort((a, b) => a - b),
+  );
   showTile(view, view.tile ?? foremost, measure);
 }
 
@@ -35,7 +38,8 @@ function showControls(view, measureName) {
 
   function bind(id, value, changesFor) {
     byId(id).value = value;
-    byId(id).onchange = ({ target }) => target.reportValidity() && view.go(changesFor(target.value));
+    byId(id).onchange = ({ target }) =>
+      target.reportValidity() && view.go(changesFor(target.value));
   }
   bind("measure", measureName, (measure) => ({ measure }));
   bind("chip", view.chip, (chip) => ({ chip, tile: null }));
@@ -66,7 +70,8 @@ function drawMap(view, measure, values, ringed) {
   const rows = range(Math.ceil(values.length / columns));
   const grid = (cell) =>
     rows.map((row) => range(columns).map((column) => cell(row * columns + column)));
-  const words = (k) => (k < values.length ? `tile ${firstTile + k}: ${measure.format(values[k])}` : "");
+  const words = (k) =>
+    k < values.length ? `tile ${firstTile + k}: ${measure.format(values[k])}` : "";
   const map = {
     type: "heatmap",
     z: grid((k) => values[k] ?? null),

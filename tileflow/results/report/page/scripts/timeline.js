@@ -41,7 +41,8 @@ function windowOfSelection({ run, steps, chip }) {
   return [Math.max(from - margin, 0), Math.min(to + margin, run.totalCycles)];
 }
 
-const endOf = (run, step, chip) => run.onChip("begin", step, chip) + run.onChip("length", step, chip);
+const endOf = (run, step, chip) =>
+  run.onChip("begin", step, chip) + run.onChip("length", step, chip);
 
 /** Draw the cycles `[from, to]`. Each zoom draws afresh, so that detail grows with it. */
 function drawTimeline(view, cycles) {
@@ -61,16 +62,24 @@ function drawTimeline(view, cycles) {
     fixedrange: false,
     showgrid: false,
   });
-  const traces = bands.map((band, k) => ({ ...band.trace, yaxis: k ? `y${k + 1}` : "y" }));
+  const traces = bands.flatMap((band, k) =>
+    band.traces.map((trace) => ({ ...trace, yaxis: k ? `y${k + 1}` : "y" })),
+  );
 
-  const bandAt = ({ points }) => bands[points[0].curveNumber];
+  const bandOfTrace = bands.flatMap((band) => band.traces.map(() => band));
+  const bandAt = ({ points }) => bandOfTrace[points[0].curveNumber];
   const hint = () => fill("timeline-note", advice(run));
-  draw("timeline-chart", traces, { height: height + 50, xaxis, ...axes, showlegend: false }, {
-    click: (event) => bandAt(event).choose(event.points[0]),
-    hover: (event) => fill("timeline-note", bandAt(event).describe(event.points[0])),
-    unhover: hint,
-    relayout: (change) => zoom(view, change, shown.unitsPerCycle),
-  });
+  draw(
+    "timeline-chart",
+    traces,
+    { height: height + 50, xaxis, ...axes, showlegend: false },
+    {
+      click: (event) => bandAt(event).choose(event.points[0]),
+      hover: (event) => fill("timeline-note", bandAt(event).describe(event.points[0])),
+      unhover: hint,
+      relayout: (change) => zoom(view, change, shown.unitsPerCycle),
+    },
+  );
   hint();
 }
 
@@ -115,22 +124,24 @@ function scopeBand(view, { cycles: [from, to], unitsPerCycle }) {
     title: "",
     height: 20 * levels,
     axis: { range: [levels - 0.5, -0.5], showticklabels: false },
-    trace: {
-      type: "bar",
-      orientation: "h",
-      base: spans.map((span) => span.begin * unitsPerCycle),
-      x: spans.map((span) => (span.end - span.begin) * unitsPerCycle),
-      y: spans.map((span) => span.level),
-      width: 0.95,
-      text: spans.map(label),
-      textposition: "inside",
-      insidetextanchor: "middle",
-      textangle: 0,
-      textfont: { color: colour("text"), size: 11 },
-      marker: { color: colour("span"), line: { color: colour("panel"), width: 1 } },
-      hoverinfo: "text",
-      hovertext: spans.map((span) => hoverText(span.node.fullName)),
-    },
+    traces: [
+      {
+        type: "bar",
+        orientation: "h",
+        base: spans.map((span) => span.begin * unitsPerCycle),
+        x: spans.map((span) => (span.end - span.begin) * unitsPerCycle),
+        y: spans.map((span) => span.level),
+        width: 0.95,
+        text: spans.map(label),
+        textposition: "inside",
+        insidetextanchor: "middle",
+        textangle: 0,
+        textfont: { color: colour("text"), size: 11 },
+        marker: { color: colour("span"), line: { color: colour("panel"), width: 1 } },
+        hoverinfo: "text",
+        hovertext: spans.map((span) => hoverText(span.node.fullName)),
+      },
+    ],
     describe: ({ pointNumber }) => spans[pointNumber].node.fullName,
     choose: ({ pointNumber }) => view.select(spans[pointNumber].node),
   };
@@ -144,7 +155,9 @@ function spansAt({ run, tree, node: selection, steps, chip }, level, bridgedCycl
     const [begin, end] = [run.onChip("begin", step, chip), endOf(run, step, chip)];
     const node = end > begin && tree.leaves[step].lineage[depth];
     if (!node) continue;
-    const latest = spans.findLastIndex((span) => span.node === node || begin - span.end > bridgedCycles);
+    const latest = spans.findLastIndex(
+      (span) => span.node === node || begin - span.end > bridgedCycles,
+    );
     const continues = spans[latest]?.node === node && begin - spans[latest].end <= bridgedCycles;
     if (continues) spans.splice(latest, Infinity, { ...spans[latest], end });
     else spans.push({ node, level, begin, end });
@@ -184,6 +197,17 @@ function laneBand(view, { cycles, unitsPerCycle }, lanes, { title, height, first
   const { run, tree } = view;
   const count = lanes.length * perLane;
   const dx = ((cycles[1] - cycles[0]) * unitsPerCycle) / PIXELS;
+  const grid = {
+    x0: cycles[0] * unitsPerCycle + dx / 2,
+    dx,
+    y0: first + (perLane - 1) / 2,
+    dy: perLane,
+  };
+  const image = { type: "image", source: picture(view, lanes, cycles), hoverinfo: "skip", ...grid };
+  // Plotly logs a warning for each hover over an image, so an invisible heat map takes the mouse.
+  const z = new Array(lanes.length).fill(new Uint8Array(PIXELS));
+  const invisible = { opacity: 0, showscale: false, zsmooth: "fast" };
+  const targets = { type: "heatmap", z, hoverinfo: "none", ...invisible, ...grid };
 
   function under({ x, y }) {
     const lane = lanes[Math.floor((y - first + 0.5) / perLane)];
@@ -197,16 +221,12 @@ function laneBand(view, { cycles, unitsPerCycle }, lanes, { title, height, first
   return {
     title,
     height,
-    axis: { range: [first + count - 0.5, first - 0.5], tickformat: ",d", dtick: count <= 8 ? 1 : null },
-    trace: {
-      type: "image",
-      source: picture(view, lanes, cycles),
-      x0: cycles[0] * unitsPerCycle + dx / 2,
-      dx,
-      y0: first + (perLane - 1) / 2,
-      dy: perLane,
-      hoverinfo: "none",
+    axis: {
+      range: [first + count - 0.5, first - 0.5],
+      tickformat: ",d",
+      dtick: count <= 8 ? 1 : null,
     },
+    traces: [image, targets],
     describe(point) {
       const { leaf, chip, tile, isIdle } = under(point);
       const place = tile === null ? `IPU ${chip}` : `Tile ${tile}`;

@@ -1,6 +1,11 @@
 /** The reverse of `packing.py`. */
 
-const TYPES = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, float64: Float64Array };
+const TYPES = {
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  float64: Float64Array,
+};
 
 /** A copy of some JSON in which every packed array has become a typed array. */
 export async function unpacked(value) {

@@ -38,7 +38,8 @@ export class View {
 
   /** Select a node of either run. A chosen tile stays, if its chip has work there. */
   select(node, changes = {}) {
-    const staysOnChip = node.run === this.run && node.run.chipsAtWork(node.steps).includes(this.chip);
+    const staysOnChip =
+      node.run === this.run && node.run.chipsAtWork(node.steps).includes(this.chip);
     const place = staysOnChip ? {} : { chip: null, tile: null };
     this.go({ run: this.runs.indexOf(node.run), path: node.path, ...place, ...changes });
   }
