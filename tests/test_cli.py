@@ -207,6 +207,8 @@ def test_plot_and_trace(tileflow, tmp_path):
         ("plot a.nc b.zarr", "both.pdf", b"%PDF"),
         ("plot b.zarr --kind Chip --variable bytes_sent", "chip.SVG", b"<?xml"),
         ("plot s.nc", "s.png", b"\x89PNG"),
+        ("plot a.nc --by operation --steps 0 --tiles 1-3", "part.png", b"\x89PNG"),
+        ("trace a.nc --by operation --steps 0", "part.json", b"{"),
         ("trace a.nc --tiles 0,3", "t.json", b"{"),
     ]:
         assert tileflow(f"{words} --out {name}").exit_code == 0
@@ -218,6 +220,8 @@ def test_plot_and_trace(tileflow, tmp_path):
         ("plot a.nc --kind scaling --out x.png", "needs a sweep"),
         ("plot a.nc --kind timline --out x.png", "Did you mean 'timeline'"),
         ("plot a.nc s.nc --out x.png", "needs a run"),
+        ("plot a.nc --kind mask --depth 1 --out x.png", "mask takes no depth"),
+        ("trace a.nc --scopes stem --out x.json", "has no scopes"),
         ("trace s.nc --out x.json", "needs a run"),
         ("trace a.nc --out b.nc", "must end in .json"),
         ("trace a.nc --tiles 4 --out x.json", "from 0 to 3"),

@@ -35,8 +35,8 @@ def plot(
     kind: Annotated[
         str | None,
         typer.Option(
-            help="Of a run: timeline, phases, pipeline, chip, memory, live, traffic, roofline, mask "
-            "or compare. Of a sweep: scaling, efficiency or phases. [default: an overview]"
+            help="Of a run: timeline, phases, pipeline, chip, memory, live, traffic, roofline, "
+            "mask or compare. Of a sweep: scaling, efficiency or phases. [default: an overview]"
         ),
     ] = None,
     variable: Annotated[str | None, typer.Option(help="What chip or scaling shows.")] = None,
