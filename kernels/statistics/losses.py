@@ -22,11 +22,14 @@ def mean_squared_error(graph: Graph, x: Tensor, target: Tensor) -> Tensor:
     return elementwise.divide(graph, total, x.size)
 
 
-def cross_entropy(graph: Graph, logits: Tensor, labels: Tensor) -> Tensor:
+def cross_entropy(
+    graph: Graph, logits: Tensor, labels: Tensor, *, count: Tensor | None = None
+) -> Tensor:
     """The mean of `-log_softmax(logits)[label]`, for logits [..., classes] and int32 labels [...].
 
     Positions with the label -100 are ignored, and do not count towards the mean. Any other label
-    that is not a class is an error at run time.
+    that is not a class is an error at run time. A one-element float32 `count` divides the sum in
+    the place of the number of labels, which lets several parts of a batch share one divisor.
     """
     floating("cross_entropy", logits)
     check_tensors("cross_entropy", labels)
@@ -39,8 +42,9 @@ def cross_entropy(graph: Graph, logits: Tensor, labels: Tensor) -> Tensor:
         )
     logits, labels = logits.reshape(-1, logits.shape[-1]), labels.reshape(-1)
     total = graph.apply(CrossEntropy(), logits, labels, graph.apply(LogSumExp(), logits))
-    is_counted = elementwise.not_equal(graph, labels, IGNORED)
-    count = reduce(graph, elementwise.cast(graph, is_counted, FLOAT32), "sum")
+    if count is None:
+        is_counted = elementwise.not_equal(graph, labels, IGNORED)
+        count = reduce(graph, elementwise.cast(graph, is_counted, FLOAT32), "sum")
     return elementwise.divide(graph, total, count)
 
 

@@ -214,7 +214,9 @@ def test_an_overfull_replica_is_not_told_to_add_chips():
 
 def test_replicas_share_out_the_optimisers_state():
     def state_bytes(ipus):
-        profile = planned(mode="train", optimizer="adam", ipus=ipus, **WIDE)["profile"]
+        profile = planned(mode="train", optimizer="adam", ipus=ipus, **WIDE | {"layers": 2})[
+            "profile"
+        ]
         sizes = profile["live_bytes"].max("step").to_series()
         return sizes[sizes.index.str.contains("moment")].sum()
 
@@ -243,6 +245,55 @@ def test_micro_batches_and_replicas_add_no_steps():
 def test_a_bad_division_is_refused(how, message):
     with pytest.raises(tfl.TileflowError, match=message):
         planned(**TRAINING | how)
+
+
+@pytest.mark.parametrize("how", [{"ipus": 2}, {"ipus": 2, "stages": 2, "accumulate": 2}], ids=str)
+def test_ignored_labels_count_as_in_the_plain_run(saved, how):
+    path = saved(CHAIN, **CHAIN_WEIGHTS)
+    sizes = {"mode": "train", "steps": 4, "batch": 4, "tiles": 2, "dtype": "float32"}
+    data = {"x": DATA["x"][:6], "labels": np.array([1, 2, -100, -100, 3, -100])}
+    expected = tfl.run(path, data, **sizes)["outputs/loss"]
+    given = tfl.run(path, data, **sizes, **how)["outputs/loss"]
+    later = tfl.build(path, **sizes, **how).plan().run(inputs=data)["outputs/loss"]
+    np.testing.assert_allclose([given, later], [expected, expected], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("body", "operator"),
+    [
+        ("m = ReduceMean(x, axes) y = Sub(x, m)", "ReduceMean"),
+        ("y = Softmax<axis = 0>(x)", "Softmax"),
+        ("t = Transpose(x) g = MatMul(x, t) y = MatMul(g, x)", "MatMul"),
+    ],
+)
+def test_a_model_that_combines_samples_is_warned_when_its_batch_is_cut(saved, body, operator):
+    path = saved(f"(float[n, 8] x) => (float[n, 8] y) {{ {body} }}", axes=np.array([0]))
+    with pytest.warns(tfl.TileflowWarning, match=f"the {operator} that .* combines samples"):
+        tfl.build(path, ipus=2, tiles=2, batch=4)
+    tfl.build(path, ipus=2, tiles=2, batch=4, parallel="model")
+
+
+def test_samples_without_labels_are_warned(saved):
+    with pytest.warns(tfl.TileflowWarning, match="trained on random ones"):
+        tfl.build(saved(CHAIN, **CHAIN_WEIGHTS), {"x": DATA["x"]}, mode="train", tiles=2)
+
+
+def test_training_takes_a_fixed_batch_as_its_micro_batch(saved):
+    fixed, free = (saved(CHAIN.replace("batch", x), **CHAIN_WEIGHTS) for x in ("2", "n"))
+    how = {"mode": "train", "steps": 3, "tiles": 2, "ipus": 2, "accumulate": 2}
+    expected = tfl.run(free, DATA, batch=8, **how)["outputs/loss"]
+    assert_bits(tfl.run(fixed, DATA, **how)["outputs/loss"].values, expected.values)
+    with pytest.raises(tfl.TileflowError, match=r"fixed at 2, .* so batch must be 8 and not 16"):
+        tfl.build(fixed, DATA, batch=16, **how)
+
+
+def test_a_tied_weight_that_is_pruned_apart_cannot_be_kept(saved):
+    tied = (
+        "(float[n, 8] x) => (float[n, 8] y) { a = MatMul(x, w) t = Transpose(w) y = MatMul(a, t) }"
+    )
+    how = {"mode": "train", "density": 0.5, "block": 4, "keep_weights": True, "tiles": 2}
+    with pytest.raises(tfl.TileflowError, match="trained as several weights"):
+        tfl.build(saved(tied, w=CHAIN_WEIGHTS["w1"]), **how)
 
 
 def test_a_fixed_batch_can_have_stages_but_no_replicas(saved):

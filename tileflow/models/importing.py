@@ -26,6 +26,7 @@ from tileflow.models.networks import Network
 from tileflow.models.nodes import Node, NodeGraph, Value, blaming
 from tileflow.models.operators import OPERATORS, NodeCall
 from tileflow.models.roles import Roles
+from tileflow.models.sample_axes import batched_ports, warn_if_samples_mix
 
 PASSING_VALUES_ON = {
     "Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze",
@@ -44,10 +45,13 @@ def import_model(
     roles = Roles.of(proto.graph, input_names, trained)
     roles.refuse_unsupported()
 
+    model = replace(model, inputs=batched_ports(network, model.inputs))
     ports = (port for port in model.inputs if port.label in arrays)
     given = {x.label: inputs.given_array(x.label, arrays[x.label], x.dims) for x in ports}
     sizes = inputs.InputSizes(model.inputs, given, network.micro_batch, symbols)
     network.batch_name = sizes.batch_symbol
+    if sizes.batch_symbol and network.micro_batches > 1:
+        warn_if_samples_mix(proto, sizes.batch_symbol)
     # Converting an opset may add constants of its own.
     added = {each.name: constant_of(each, model.path.parent) for each in proto.graph.initializer}
     values = {name: Value.constant(each) for name, each in (added | weights).items()}

@@ -57,7 +57,7 @@ class InputSizes:
         batch: int | None,
         symbols: Mapping[str, int],
     ) -> None:
-        self.batch_symbol = _batch_symbol(ports)
+        self.batch_symbol = batch_symbol(ports)
         self.symbols = dict(symbols)
         if batch and self.batch_symbol is not None:
             self._learn(self.batch_symbol, batch, "batch")
@@ -109,7 +109,7 @@ class InputSizes:
         return tuple(shape)
 
 
-def _batch_symbol(ports: list[Port]) -> str | None:
+def batch_symbol(ports: list[Port]) -> str | None:
     """That of the first input whose first dimension is symbolic."""
     first_dims = (port.dims[0] for port in ports if port.dims)
     return next((dim for dim in first_dims if isinstance(dim, str)), None)

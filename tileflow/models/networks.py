@@ -59,7 +59,8 @@ class Network:
         """The samples that the network's layers see at once, unless the inputs decide that."""
         if self.batch and self.batch % self.micro_batches:
             raise TileflowError(
-                f"a batch of {self.batch:,} cannot be cut into {self._cutting()}, which are equal"
+                f"a batch of {self.batch:,} cannot be cut into {self._cutting()}, which are equal; "
+                f"give a batch= that is a multiple of {self.micro_batches:,}"
             )
         return self.batch and self.batch // self.micro_batches
 
@@ -93,13 +94,18 @@ class Network:
         self._is_matched |= dict.fromkeys(matching, True)
         return bool(matching)
 
-    def finish(self, batch: int | None) -> None:
-        """Refuse what is most likely a slip, such as a pattern that has matched nothing."""
-        if self.micro_batches > 1 and not self._has_batched_input:
+    def require_whole_batch(self) -> None:
+        """Refuse to cut up the inputs of a model that does not say where its samples are."""
+        if self.micro_batches > 1:
             raise TileflowError(
                 f"the model's inputs have no symbolic first dimension, so they cannot be cut into "
                 f"{self._cutting()}; export it with a dynamic batch"
             )
+
+    def finish(self, batch: int | None) -> None:
+        """Refuse what is most likely a slip, such as a pattern that has matched nothing."""
+        if not self._has_batched_input:
+            self.require_whole_batch()
         for pattern, is_matched in self._is_matched.items():
             if not is_matched:
                 raise TileflowError(
@@ -125,18 +131,19 @@ class Network:
         dtype: DTypeLike,
         *,
         limit: int | None = None,
+        classes: int | None = None,
         is_batched: bool = True,
     ) -> Tensor:
         """An input, which is random if it is not given. Indices must be below their `limit`.
 
-        `shape` is that of one micro-batch.
+        `shape` is that of one micro-batch. `classes` bounds only random values, as labels need.
         """
         graph, options, dtype = self.graph, self.options, np.dtype(dtype)
         self._has_batched_input |= is_batched
         graph.expect(math.prod(shape) * dtype.itemsize)
         whole = (shape[0] * self.micro_batches, *shape[1:]) if is_batched else shape
         if given is None:
-            values = inputs.random_input(name, whole, dtype, graph.seed, limit)
+            values = inputs.random_input(name, whole, dtype, graph.seed, limit or classes)
         else:
             if is_batched and options.is_training:
                 self._check_count(name, len(given))

@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tileflow import Graph, Labelled, Tensor, TileflowError, kernels
+from tileflow import Graph, Labelled, Tensor, TileflowError
 from tileflow.compiler.gradients import add_gradients
 from tileflow.compiler.pipelines.passes import Passes
 from tileflow.graph.mappings import Variable
 from tileflow.graph.tensors import tensor_of
 from tileflow.kernels.logs import add_to_log
-from tileflow.models import inputs
 from tileflow.models.batches import join_outputs, loop_over_micro_batches
+from tileflow.models.labels import add_loss
 from tileflow.models.networks import Network, TrainedWeight
 from tileflow.models.optimisers import OPTIMISERS, add_scaled, zeros_beside
 from tileflow.models.updates import Accumulated, update
 
-IGNORED_LABEL = -100
 TRAINED = "trained."  # before a weight's name, as an output
 
 
@@ -30,7 +29,7 @@ def train(network: Network, forward: Callable[[], dict[str, Any]], labels: Any) 
         with graph.captured() as statements, graph.on(network.stage_chips[0]):
             derived = forward()
             with graph.scope("loss"):
-                loss = _loss(network, labels)
+                loss = add_loss(network, labels)
                 add_to_log(graph, losses, loss, every=options.accumulate)
             if not options.keep_outputs:
                 graph.outputs.clear()
@@ -52,36 +51,6 @@ def train(network: Network, forward: Callable[[], dict[str, Any]], labels: Any) 
 def _mean_loss(by_replica: np.ndarray) -> Labelled:
     losses = np.asarray(by_replica).mean(axis=0)
     return Labelled(losses, ["step"], {"step": ("step", np.arange(len(losses)))})
-
-
-def _loss(network: Network, labels: Any) -> Tensor:
-    graph, y = network.graph, next(iter(network.graph.outputs.values()))
-    if y.dtype.kind != "f" or not y.ndim:
-        raise TileflowError(f"the loss is of the first output, so it must be floats, not {y!r}")
-    is_squared = network.options.loss == "mse"
-    shape = y.shape if is_squared else y.shape[:-1]
-    labels = None if labels is None else inputs.given_array("labels", labels)
-    if not shape or (labels is not None and (labels.shape[1:] != shape[1:] or not labels.ndim)):
-        raise TileflowError(
-            f"for loss={network.options.loss} of an output {list(y.shape)}, labels must be "
-            f"{['samples', *shape[1:]]}, not {None if labels is None else list(labels.shape)}"
-        )
-    if is_squared:
-        return kernels.mean_squared_error(graph, y, network.input("labels", labels, shape, y.dtype))
-    if labels is None:
-        wanted = network.input("labels", None, shape, np.int32, limit=y.shape[-1])
-    else:
-        _check_labels(labels, classes=y.shape[-1])
-        wanted = network.input("labels", labels, shape, np.int32)
-    return kernels.cross_entropy(graph, y, wanted)
-
-
-def _check_labels(labels: np.ndarray, classes: int) -> None:
-    if (outside := ((labels < 0) | (labels >= classes)) & (labels != IGNORED_LABEL)).any():
-        raise TileflowError(
-            f"labels must be 0 to {classes - 1:,}, or {IGNORED_LABEL} for none, "
-            f"not {labels[outside][0]}"
-        )
 
 
 def _accumulate_gradients(network: Network, loss: Tensor) -> list[Accumulated]:
@@ -114,6 +83,11 @@ def _state_bytes(network: Network, weight: Tensor) -> int:
 
 def _output_weight(graph: Graph, weight: TrainedWeight) -> None:
     name = TRAINED + weight.name.replace("/", ".")
+    if name in graph.host_outputs:
+        raise TileflowError(
+            f"{weight.name!r} has several uses that density prunes differently, so it is trained "
+            "as several weights, and keep_weights cannot give it back as one"
+        )
     graph.host_output(name, partial(_as_in_the_model, name, weight.restore), weight.tensor)
 
 

@@ -20,6 +20,8 @@ def save_model(run: xr.DataTree, model: Source, path: Source) -> None:
 
     The weights take the types that the model has for them, and the new file holds them all.
     """
+    if not isinstance(run, xr.DataTree):
+        raise TileflowError(f"save_model takes a run, as tileflow.load gives, not {run!r:.60}")
     outputs = run["outputs"].data_vars if "outputs" in run.children else {}
     trained = {str(name): x.values for name, x in outputs.items() if str(name).startswith(TRAINED)}
     if not trained:

@@ -2,6 +2,10 @@
 
 A trained weight can be on only one chip. So if the first and the last layers share one, as a
 language model's do, the pipeline *returns*: it has one more stage, which is on the first chip.
+
+`passes` defines positions and cuts. Only some cuts are considered, and a *place* is an index into
+those. Each possible stage, from one place to another, gets a cost. Dynamic programming then finds
+the places whose costliest stage is cheapest.
 """
 
 from collections.abc import Sequence
@@ -25,7 +29,7 @@ OVERFILL_CYCLES = 1000  # for each byte too many, which outweighs any difference
 
 @dataclass(frozen=True)
 class Line:
-    """The chips of one pipeline, and the work that it is given."""
+    """A pipeline's line of chips, and the work that it is given."""
 
     target: Target
     chips: Sequence[tuple[int, ...]]  # of each stage, apart from one that returns
@@ -53,7 +57,11 @@ class Line:
 def named_stages(passes: Passes, line: Line, scopes: Sequence[str]) -> list[Stage]:
     """Each scope begins a stage after the first. With one for each chip, the pipeline returns."""
     chips = len(line.chips)
-    if len(scopes) not in (chips - 1, chips) or chips == 1:
+    if chips == 1:
+        raise TileflowError(
+            "split says where a pipeline's stages begin, so it needs stages above 1"
+        )
+    if len(scopes) not in (chips - 1, chips):
         raise TileflowError(
             f"split names {len(scopes)} scopes, but stages={chips} needs {chips - 1}, or one more "
             "for a last stage that returns to the first chip"
@@ -144,13 +152,13 @@ class _Balance:
     def straight(self) -> _Option | None:
         count = len(self.line.chips)
         costs = [self._cost(self._load(self.line.depth(k, count))) for k in range(count)]
-        stretches = ((span.first, span.last, 1) for span in self.passes.changing.values())
-        is_allowed = self.passes.across_cuts(stretches)[self.places] == 0
+        is_allowed = self.passes.outside_all(self.passes.changing.values())[self.places]
         return self._best(costs[0][0], costs[1:], is_allowed, end=len(self.places) - 1)
 
     def returning(self, last: int) -> _Option | None:
         """The best pipeline that returns at the cut `last`, if any weight is shared across that."""
-        count, end = len(self.line.chips), int(np.searchsorted(self.places, last))
+        count = len(self.line.chips)
+        end = int(np.searchsorted(self.places, last))  # the place of that cut
         first_stop = self._earliest_first_stop(last)
         if first_stop is None:
             return None
@@ -161,7 +169,7 @@ class _Balance:
         )
         first = np.where(self.places >= first_stop, self._cost(both), np.inf)
         unshared = (span for span in self.passes.changing.values() if span.last < last)
-        is_allowed = self.passes.across_cuts((x.first, x.last, 1) for x in unshared) == 0
+        is_allowed = self.passes.outside_all(unshared)
         best = self._best(first, list(map(self._cost, loads[1:-1])), is_allowed[self.places], end)
         return best and _Option(best.cost, [*best.cuts, len(self.passes)])
 
@@ -207,7 +215,8 @@ class _Balance:
         )
         resident, saved = self._between(passes.resident_bytes), self._between(passes.saved_bytes)
         crossing = passes.crossing_bytes[self.places]
-        # Even segments take the least memory when they are as large as all their checkpoints.
+        # With n even segments, a stage holds depth * n * crossing bytes of checkpoints and
+        # saved / n of one segment. That sum is least when its two terms are equal.
         leanest = 2 * np.sqrt(depth * np.maximum.outer(crossing, crossing) * saved)
         recomputes = resident + depth * saved > line.usable_bytes
         if line.recompute != "auto":

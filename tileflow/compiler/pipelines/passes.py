@@ -102,6 +102,10 @@ class Passes:
         """For each cut, the bytes of the weights and the state that are first used before it."""
         return self._before_cuts({x: x.nbytes + self.trained.get(x, 0) for x in self.residents})
 
+    def outside_all(self, spans: Iterable[Span]) -> np.ndarray:
+        """For each cut, whether it leaves every one of these spans whole."""
+        return np.asarray(self.across_cuts((span.first, span.last, 1) for span in spans) == 0)
+
     def across_cuts(self, stretches: Iterable[tuple[int, int, int]]) -> np.ndarray:
         """Each stretch has two positions and an amount. A cut sums those that it lies within."""
         change = np.zeros(len(self) + 1, np.int64)

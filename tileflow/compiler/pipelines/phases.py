@@ -4,7 +4,8 @@ A *phase* is one stage's forward pass, or its backward pass. The last stage's tw
 
 In training, phase `p` works on micro-batch `turn - p`, as in PopART. So the first turns fill the
 pipeline and the last drain it. Each turn ends with one *handover*, in which every phase's results
-go to the next phase's chip. What a chip needs again itself, some turns later, it *stashes*.
+go to the next phase's chip. What a chip needs again itself, some turns later, it *stashes* in a
+ring, whose entry follows from the number of times that the step has run.
 
 In inference nothing comes back, so one turn takes a micro-batch through all the phases. The chips
 keep their own clocks, which lets each begin the next micro-batch when it has handed this one over.
@@ -76,7 +77,7 @@ class PipelineLoop:
         self._program, self._phases, self._micro_batches = program, phases, micro_batches
         self._is_staggered = is_training and len(phases) > 1
         self._rings: dict[tuple[Variable, Phase], Tensor] = {}  # by the phase that unstashes it
-        self._homed: set[Variable] = set()
+        self._homed: set[Variable] = set()  # those whose chips an earlier statement has settled
         _find_routes(phases)
 
     def add(self, kept: Iterable[Variable]) -> None:
@@ -102,7 +103,7 @@ class PipelineLoop:
         stashes = defaultdict(list)
         for later in self._phases[number + 1 :]:
             for variable, source in later.unstashed.items():
-                if source is phase:
+                if source is phase:  # if it only passes through, it is stashed at the start
                     stashes[last_use.get(variable, 0)].append((variable, later))
         for position, statement in enumerate(phase.statements):
             for variable in _touched(statement):
@@ -113,7 +114,7 @@ class PipelineLoop:
                     variable.chips = phase.chips
             action = with_variables(statement, phase.own)
             if isinstance(action, MapLike):
-                action = replace(action, is_moved=True)
+                action = replace(action, is_moved=True)  # its model may be on another stage's chips
             self._program.restate(action, statement.scope)
             for variable, later in stashes[position]:
                 self._stash(variable, phase, later)
@@ -134,26 +135,33 @@ class PipelineLoop:
             self._program.apply(Unstash(), tensor, self._rings[variable, phase])
 
     def _outgoing(self, number: int) -> list[tuple[Tensor, Tensor]]:
-        """The source and the destination of all that a phase passes on."""
-        program, phase, copies = self._program, self._phases[number], []
-        for following in self._phases[number + 1 : number + 2]:
-            for variable in following.received:
-                if variable in phase.unstashed and variable not in phase.own:
-                    self._unstash(variable, phase)
-                source = self._sendable(phase.tensor(variable))
-                with program.on(following.chips):
-                    name = f"{variable.name} (on IPU {following.chips[0]})"
-                    destination = program.tensor(name, variable.shape, variable.dtype)
-                    destination.variable.is_derived = True
-                    program.restate(MapLike(destination, source, is_moved=True))
-                following.own[variable] = destination.variable
-                self._keep_between_turns(destination.variable)
-                copies.append((source, destination))
+        """Make room for all that a phase passes on, and return each source and destination."""
+        phase, copies = self._phases[number], []
+        if phase is self._phases[-1]:
+            return []
+        following = self._phases[number + 1]
+        for variable in following.received:
+            if variable in phase.unstashed and variable not in phase.own:
+                self._unstash(variable, phase)
+            source = self._sendable(phase.tensor(variable))
+            copies.append((source, self._destination(variable, source, following)))
         return copies
+
+    def _destination(self, variable: Variable, source: Tensor, receiver: Phase) -> Tensor:
+        """A new tensor for an activation, on the same tiles of the receiver's chips."""
+        program, name = self._program, f"{variable.name} (on IPU {receiver.chips[0]})"
+        with program.on(receiver.chips):
+            destination = program.tensor(name, variable.shape, variable.dtype)
+            destination.variable.is_derived = True
+            program.restate(MapLike(destination, source, is_moved=True))
+        receiver.own[variable] = destination.variable
+        self._keep_between_turns(destination.variable)
+        return destination
 
     def _sendable(self, tensor: Tensor) -> Tensor:
         """A handover reads its sources in every turn, so in training they must always be there."""
-        if self._is_staggered and not tensor.variable.is_derived:  # as a stream is not
+        is_streamed = not tensor.variable.is_derived  # since no operation made it
+        if self._is_staggered and is_streamed:
             stream, tensor = tensor, self._program.clone(f"{tensor.name} (sent)", tensor)
             self._program.copy(stream, tensor)
         self._keep_between_turns(tensor.variable)
