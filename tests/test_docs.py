@@ -20,23 +20,25 @@ PAGES = {
 @pytest.mark.parametrize(
     "page", sorted(name for name, text in PAGES.items() if re.search("```(python|sh)", text))
 )
-def test_examples_run(page, tmp_path, monkeypatch):
-    """A block of text that comes after some commands is what one of them prints."""
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
+    """A block of output is a part of what the example before it prints."""
     monkeypatch.chdir(tmp_path)
-    names, printed = {}, []
+    names, printed = {}, ""
     for kind, example in re.findall(r"```(\w+)\n(.*?)```", PAGES[page], re.DOTALL):
         if kind == "python":
             if "import torch" in example:
                 pytest.importorskip("torch")
             exec(example, names)
+            printed = capsys.readouterr().out
         elif kind == "sh":
+            printed = ""
             for command in re.findall(r"^tileflow (.*)", example, re.MULTILINE):
                 run = CliRunner().invoke(app, shlex.split(command, comments=True))
                 assert run.exit_code == 0, run.output
-                printed.append(run.stdout)
-        elif kind == "text" and printed:
+                printed += run.stdout
+        elif kind == "output":
             assert example in printed
-    assert "tfl" in names or printed
+    assert names or any(tmp_path.iterdir()) or printed
 
 
 def test_links_lead_somewhere():

@@ -135,7 +135,7 @@ def _blocks(
 ) -> None:
     has_half_sums = memory.r.itemsize == 2
     widened = -1, 0, 0, 0  # the panel of q, which the blocks of one row share
-    largest_q = np.float32(0)
+    largest_q = 0.0
     for k in range(len(products.r_at)):
         worker, batch, block_at = workers[products.worker[k]], products.batch[k], products.r_at[k]
         q_panel = products.q.at[k], products.q.pitch[k], products.q.width[k], batch
@@ -180,7 +180,7 @@ def _measure(panel: np.ndarray, batch: int, sizes: np.ndarray, scale: float) -> 
         size = simd.magnitude(simd.load(panel, z * LANES, LANES))
         simd.store(sizes, z * LANES, size * scale)
         largest = simd.where(size > largest, size, largest)
-    result = np.float32(0)
+    result = 0.0
     for lane in range(LANES):
         result = max(result, simd.scalar(largest, lane))
     return result
