@@ -81,6 +81,13 @@ def test_the_smallest_groups_share_a_bar_where_there_is_no_room(profile):
     assert sum(drawn.values()) == pytest.approx(sum(map(microseconds, range(BLOCKS))))
 
 
+def test_a_long_bar_for_the_rest_does_not_squash_the_others(profile):
+    _, ax = plt.subplots(figsize=(6, 1.5))
+    *named, rest = bars(profile.tileflow.plot.phases(by="step", ax=ax)).values()
+    assert max(named) < ax.get_xlim()[1] < 1.2 * max(named)
+    assert [text.get_text() for text in ax.texts] == [f" → {rest:.3g}"]
+
+
 def test_phases_are_a_mean_over_the_chosen_tiles(profile):
     for tiles, compute in (0, 0.6), ([1], 0.3), (slice(None), 0.45):
         ax = profile.tileflow.plot.phases(steps=0, tiles=tiles)

@@ -16,11 +16,20 @@ from tileflow.errors import TileflowError, TileflowWarning
 from tileflow.results.files import replacing
 from tileflow.results.pipelines import scopes_around_stashes, shared_levels
 from tileflow.results.profiles import folded, step_names
-from tileflow.results.selections import By, Grouping, Numbers, Scopes, chosen_steps, chosen_tiles
+from tileflow.results.selections import (
+    By,
+    Grouping,
+    Numbers,
+    Scopes,
+    chosen_steps,
+    chosen_tiles,
+    telling_tiles,
+)
 from tileflow.results.timing import SEGMENTS, WAIT, ChipTimes, chip_times, neighbours
 
 MOST_TILES = 2048  # unless they are named
 MOST_TILE_STEPS = 200_000
+SAMPLED_TILE_STEPS = 50_000  # unless the tiles are named; these take about 30 MB
 
 Event = dict[str, Any]
 
@@ -87,8 +96,11 @@ def _traced_tiles(
     count, is_at_work = len(chosen), times.length[steps].any(axis=0)
     if len(steps) < len(times.length) and is_at_work.any():
         chosen = chosen[is_at_work[chosen // times.tiles_on_chip]]
-    if len(chosen) <= (room := min(room, MOST_TILES)):
+    room = int(np.clip(SAMPLED_TILE_STEPS // len(steps), 1, MOST_TILES))
+    if len(chosen) <= room:
         return chosen
+    if len(in_replica := np.intersect1d(chosen, telling_tiles(profile, None)[0])) >= room:
+        chosen = in_replica  # or a pipeline's sample could miss a stage
     cycles = times.of_steps(steps).cycles.sum_over_steps()[chosen]
     slowest = (cycles.sum(axis=1) - cycles[:, WAIT]).argmax()
     chosen = chosen[np.union1d(np.linspace(0, len(chosen) - 1, room - 1).astype(int), slowest)]

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from tileflow.results.plots import canvas
 
 MOST_BARS = 60  # in a figure of their own, which grows with them
+LONGEST_REST = 2  # times the longest other bar; a longer bar for the rest is cut short
 _BARS_PER_INCH = 7.5
 
 
@@ -22,6 +23,7 @@ def room(ax: Axes | None) -> int:
 class Bars:
     names: Sequence[str]
     values: np.ndarray  # [bar, series]
+    has_rest: bool = False  # whether the last bar stands for all the smaller ones
 
     def largest(self, most: int, are_peaks: bool = False) -> "Bars":
         """No more than so many bars, in their order. The last stands for all the smaller ones.
@@ -34,7 +36,8 @@ class Bars:
         kept, rest = np.sort(by_size[: most - 1]), by_size[most - 1 :]
         others = self.values[rest[0]] if are_peaks else self.values[rest].sum(axis=0)
         name = f"most of {len(rest):,} others" if are_peaks else f"{len(rest):,} others"
-        return Bars([*(self.names[k] for k in kept), name], np.vstack([self.values[kept], others]))
+        names = [*(self.names[k] for k in kept), name]
+        return Bars(names, np.vstack([self.values[kept], others]), has_rest=True)
 
     def axes(self, ax: Axes | None, title: str, xlabel: str) -> Axes:
         """The axes that are given, or those of a new figure that is tall enough."""
@@ -53,5 +56,16 @@ class Bars:
         padding = max(0, 3 - count) / 2  # one bar would otherwise fill the axes
         ax.set_ylim(count - 0.5 + padding, -0.5 - padding)
         ax.set_xlim(0, 1.02 * right.max(initial=0) or 1)
+        if self.has_rest:
+            _cut_rest_short(ax, right[:, -1])
         ax.xaxis.set_major_locator(MaxNLocator(5))
         canvas.legend(ax, canvas.swatches(colours), series)
+
+
+def _cut_rest_short(ax: Axes, lengths: np.ndarray) -> None:
+    """Let the last bar run off the axes if it would squash the others, and write its length."""
+    longest, rest = lengths[:-1].max(), lengths[-1]
+    if rest > LONGEST_REST * longest:
+        ax.set_xlim(0, 1.1 * longest)
+        end, length = (1.1 * longest, len(lengths) - 1), float(f"{rest:.3g}")
+        ax.annotate(f" → {length:,g}", end, va="center", size="small", annotation_clip=False)
