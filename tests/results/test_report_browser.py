@@ -197,6 +197,13 @@ def test_a_pipeline_shows_its_bubbles_and_any_tile_of_any_chip(open_report):
     bubbles = [f"{pipeline.share('waiting', chip):.1%}" for chip in pipeline.stages]
     assert reader.texts("#pipeline-table td:last-child") == bubbles
 
+    whole_run = reader.texts("#timeline-chart .xtick")
+    reader.point_at("#timeline-chart", 0.5, 0.5)
+    reader.page.mouse.down()
+    reader.point_at("#timeline-chart", 0.6, 0.5)
+    reader.page.mouse.up()
+    expect(reader.page.locator("#timeline-chart .xtick")).not_to_have_text(whole_run)
+
     reader.page.fill("#tile-number", "13")
     reader.after(lambda: reader.page.press("#tile-number", "Enter"))
     assert reader.texts("#tile-title") == ["Tile 13, on IPU 3"]

@@ -51,7 +51,7 @@ function drawPhases(view, parts) {
   const which =
     parts.length > shown.length ? `, the ${shown.length} slowest of ${parts.length}` : "";
   const layout = {
-    height: 90 + 21 * Math.max(shown.length, 2),
+    height: 90 + 21 * Math.max(shown.length, 3),
     barmode: "stack",
     xaxis: axis(`time (${unit.name})${which}`, { rangemode: "nonnegative" }),
     yaxis: namedAxis(shown.map((part) => part.name)),

@@ -52,6 +52,7 @@ function note({ run, node }) {
   if (run.chips === 1) return "";
   return (
     "Each step is timed on the chip where it takes longest, without waits for other chips. " +
-    "Chips work at once, so the steps need not add up to the whole run."
+    "Chips work at once, so the steps need not add up to the whole run, " +
+    "and the fullest tile can be on a chip that has no part in the selection."
   );
 }

@@ -88,11 +88,11 @@ function drawMap(view, measure, values, ringed) {
   const column = (ringed - firstTile) % columns;
   const ring = {
     type: "rect",
-    x0: column - 0.6,
-    x1: column + 0.6,
-    y0: ringed - column - 0.6 * columns,
-    y1: ringed - column + 0.6 * columns,
-    line: { color: colour("danger"), width: 2.5 },
+    x0: column - 0.5,
+    x1: column + 0.5,
+    y0: ringed - column - 0.5 * columns,
+    y1: ringed - column + 0.5 * columns,
+    line: { color: colour("ring"), width: 2.5 },
   };
   const ticks = { tick0: firstTile, dtick: columns * Math.ceil(rows.length / 6), tickformat: ",d" };
   const layout = {
