@@ -41,11 +41,28 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     assert names or any(tmp_path.iterdir()) or printed
 
 
+def anchors(page):
+    """The anchors that GitHub gives to a page's headings. A repeated one gets a number."""
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    names = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    return {
+        f"{name}-{repeat}" if repeat else name
+        for name in names
+        for repeat in range(names.count(name))
+    }
+
+
 def test_links_lead_somewhere():
+    broken = []
     for page, text in PAGES.items():
         folder = ROOT if page == "README.md" else ROOT / "docs"
-        links = re.findall(r"\]\((?!http)([^)#]+)", text)
-        assert [link for link in links if not (folder / link).exists()] == []
+        for link in re.findall(r"\]\((?!http)([^)]+)", text):
+            path, _, anchor = link.partition("#")
+            target = folder / (path or page)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page}: {link}")
+    assert broken == []
 
 
 def test_every_variable_and_field_is_documented():
