@@ -14,10 +14,22 @@ import tileflow as tfl
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 
 
+def skip_without_minilm():
+    hub = pytest.importorskip("huggingface_hub")
+    pytest.importorskip("tokenizers")
+    try:
+        for name in "onnx/model.onnx", "tokenizer.json":
+            hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
+    except Exception as error:  # its type depends on the HTTP library of the hub's release
+        pytest.skip(f"MiniLM could not be downloaded: {error}")
+
+
 @pytest.mark.parametrize(
     "path", sorted(EXPERIMENTS.glob("notebooks/*.ipynb")), ids=lambda p: p.stem
 )
 def test_a_notebook_runs_and_draws(path, tmp_path):
+    if path.stem == "a-real-model":
+        skip_without_minilm()
     notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute(cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) >= 3
