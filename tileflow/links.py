@@ -8,6 +8,7 @@ A link carries each packet to one chip. So a *payload* that several chips want i
 each of them by its origin, or *relayed*: each chip that wants it passes it on to the next.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -106,3 +107,9 @@ class Links:
         begin, end = (2 * edge + side for edge in (first % cards, first % cards + hops))
         change = total(begin, nbytes, 2 * chips) - total(end, nbytes, 2 * chips)
         return np.asarray(change.reshape(-1, 2).cumsum(axis=0).reshape(2, chips).sum(axis=0))
+
+
+@cache
+def links_of(ipus: int, topology: str) -> Links:
+    """The links of a machine, which are worked out once, since every step's price asks for them."""
+    return Links(ipus, topology)

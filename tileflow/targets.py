@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, get_args
 import numpy as np
 
 from tileflow.errors import TileflowError, reading, unknown
-from tileflow.links import Links
+from tileflow.links import Links, links_of
 from tileflow.markup import table
 from tileflow.parameters import Range, convert, read_text
 
@@ -99,7 +99,7 @@ class Target:
     @property
     def links(self) -> Links:
         """The bundles of links between the chips, and the `loads` that traffic puts on them."""
-        return Links(self.ipus, self.topology)
+        return links_of(self.ipus, self.topology)
 
     def replace(self, **fields: Any) -> "Target":
         """A what-if machine. Values may carry units: `tile_memory="256KiB"`, `clock="2GHz"`."""

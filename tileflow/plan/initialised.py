@@ -34,6 +34,11 @@ class Initialised:
         self.is_complete = is_complete or not variable.size
         self._start = self._stop = _NOTHING
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing has been written."""
+        return not self.is_complete and not self._stop[-1]
+
     def follow(self, uses: Iterable[Read | Write], replicas: int = 1) -> None:
         """Check the reads and note the writes, which each of so many replicas makes in its part."""
         for use in uses:

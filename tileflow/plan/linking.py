@@ -88,6 +88,8 @@ class Linker:
         self._allocations: list[Allocation] = []
         self._initialised: dict[Variable, Initialised] = {}
         self._streams: dict[str, int] = {}
+        # The routines' variables that are known to be written whole, with their count of replicas.
+        self._filling: set[tuple[Routine, Variable, int]] = set()
         self._first_writes: list[str] = []  # the tensor of each write to one that was incomplete
         self._in_doubt: set[str] = set()  # the results of the conditional loops so far
         self._doubts = Doubts()
@@ -227,19 +229,24 @@ class Linker:
         """Check what a routine reads of one of the program's variables, and note what it writes."""
         uses, replicas = invocation.routine.uses[own], invocation.site.replicas
         state = self._state(variable)
-        if (
-            invocation.spans_replicas
-        ):  # its addresses are not one replica's, and its result is whole
+        if invocation.spans_replicas:
+            # Its addresses are not one replica's, and its result is whole.
             state.is_complete |= any(isinstance(use, Write) for use in uses)
             return
         if not state.is_complete and any(isinstance(use, Write) for use in uses):
             self._first_writes.append(variable.name)
         if variable.name in self._in_doubt:
             self._note_doubt(variable, uses, replicas)
+        if (invocation.routine, own, replicas) in self._filling:
+            state.is_complete = True
+            return
+        was_blank = state.is_blank
         try:
             state.follow(uses, replicas)
         except TileflowError as error:
             raise TileflowError(invocation.rename(str(error))) from None
+        if was_blank and state.is_complete:
+            self._filling.add((invocation.routine, own, replicas))
 
     def _note_doubt(self, variable: Variable, uses: list[Read | Write], replicas: int) -> None:
         """Note whether the routine that begins here needs a variable's values, or replaces them."""
