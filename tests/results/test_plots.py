@@ -13,6 +13,7 @@ from matplotlib.text import Text
 
 import tileflow as tfl
 from support import simple
+from tileflow.results.plots import canvas
 
 RUN_VIEWS = ["phases", "timeline", "chip", "memory", "live", "traffic", "roofline", "mask"]
 SWEEP_VIEWS = ["scaling", "efficiency", "phases"]
@@ -252,3 +253,9 @@ def test_a_grid_of_machines_has_a_line_for_each_count_of_chips():
     ax = tfl.sweep("dropout", ipus=[1, 2], tiles=[2, 8]).tileflow.plot.scaling()
     assert [line.get_xdata().tolist() for line in ax.lines[:2]] == [[2, 8], [4, 16]]
     assert [label.get_text() for label in ax.get_xticklabels()] == ["2", "4", "8", "16"]
+
+
+def test_long_names_lose_their_shared_scope_and_not_what_tells_them_apart():
+    layer = "encoder/a rather long layer name/attention/"
+    names = [layer + "query/matmul", layer + "value/matmul", "3 others"]
+    assert canvas.short_names(names) == ["…/query/matmul", "…/value/matmul", "3 others"]

@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -66,9 +67,19 @@ def short(name: object) -> str:
 
 def short_names(names: Sequence[str]) -> list[str]:
     """Shortened names. Those that only their middles told apart are numbered."""
+    if any(len(name) > LONGEST_NAME for name in names):
+        names = _without_shared_scope(names)
     shortened = [short(name) for name in names]
     uses = Counter(short(name) for name in set(names))
     return [name if uses[name] == 1 else f"{name} [{k}]" for k, name in enumerate(shortened)]
+
+
+def _without_shared_scope(names: Sequence[str]) -> list[str]:
+    """The names, with an ellipsis for the outer scopes that all the nested ones begin with."""
+    scopes = [name.split("/")[:-1] for name in names if "/" in name]
+    common = takewhile(lambda level: len(set(level)) == 1, zip(*scopes, strict=False))
+    shared = "".join(f"{level[0]}/" for level in common)
+    return [f"…/{x.removeprefix(shared)}" if shared and x.startswith(shared) else x for x in names]
 
 
 def percent(share: float) -> str:
