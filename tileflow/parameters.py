@@ -149,7 +149,13 @@ def as_typed(value: Any) -> str:
 
 
 def _bounds_in_words(bounds: Range) -> list[str]:
-    return [f"{x:,}" if x % 1 else f"{int(x):,}" for x in (bounds.low, bounds.high)]
+    return [_number_in_words(x) for x in (bounds.low, bounds.high)]
+
+
+def _number_in_words(x: float) -> str:
+    if abs(x) > 2**64:
+        return f"{x:.3g}"
+    return f"{x:,}" if x % 1 else f"{int(x):,}"
 
 
 def describe(annotation: Any) -> str:
