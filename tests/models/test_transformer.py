@@ -24,6 +24,11 @@ def run(inputs=INPUTS, **parameters):
     return tfl.run("transformer", inputs, scheduler="sync", **SIZES | parameters)["outputs"]
 
 
+def labelled(design):
+    labels = IDS[:, : design.get("predicted_tokens")] % (VOCABULARY if "predict" in design else 2)
+    return INPUTS | {"labels": labels}
+
+
 def trained(outputs):
     names = [name for name in outputs if name.startswith("trained.")]
     return {name.removeprefix("trained."): outputs[name].values.astype(float) for name in names}
@@ -71,9 +76,9 @@ def in_numpy(
 
 @pytest.mark.parametrize("design", [{}, SQUAD, BERT, GPT2], ids=["plain", "squad", "bert", "gpt2"])
 def test_the_logits_and_a_step_of_training_are_as_in_numpy(design):
-    labels = IDS[:, : design.get("predicted_tokens")] % (VOCABULARY if "predict" in design else 2)
+    inputs = labelled(design)
     how = {"mode": "train", "dtype": "float32", "keep_weights": True, **design}
-    before, after = (run(INPUTS | {"labels": labels}, learning_rate=x, **how) for x in (0, 1))
+    before, after = (run(inputs, learning_rate=x, **how) for x in (0, 1))
     weights, updated = trained(before), trained(after)
     np.testing.assert_allclose(before["logits"], in_numpy(weights, **design), atol=1e-4)
     np.testing.assert_allclose(
@@ -82,7 +87,7 @@ def test_the_logits_and_a_step_of_training_are_as_in_numpy(design):
 
     def loss(changed):
         logs = log_softmax(in_numpy(weights | changed, **design), axis=-1)
-        return -np.take_along_axis(logs, labels[..., None], axis=-1).mean()
+        return -np.take_along_axis(logs, inputs["labels"][..., None], axis=-1).mean()
 
     for name, w in weights.items():  # each gradient, along one random direction
         step = 1e-6 * np.random.default_rng(1).normal(size=w.shape)
@@ -103,7 +108,7 @@ def test_a_causal_token_does_not_see_later_ones(padding):
 
 def test_the_tied_table_is_held_once_and_is_not_pruned():
     how = {"mode": "train", "keep_weights": True, "density": 0.25, "block": 4}
-    weights = trained(run(**BERT, **how))
+    weights = trained(run(labelled(BERT), **BERT, **how))
     tables = [w for w in weights.values() if w.size == VOCABULARY * WIDTH]
     assert len(tables) == 1 and tables[0].all()
     assert (weights["head.transform.dense.weights"] != 0).mean() <= 0.25
@@ -111,7 +116,8 @@ def test_the_tied_table_is_held_once_and_is_not_pruned():
 
 @pytest.mark.parametrize("mode", ["infer", "train"])
 def test_the_tied_head_can_stay_in_float32(mode):
-    found = run(mode=mode, float32="head", **BERT)["logits"]
+    inputs = labelled(BERT) if mode == "train" else INPUTS
+    found = run(inputs, mode=mode, float32="head", **BERT)["logits"]
     np.testing.assert_allclose(found, run(dtype="float32", **BERT)["logits"], atol=0.05)
 
 
@@ -130,7 +136,7 @@ def test_each_dropout_has_its_place_and_its_gradient():
 @pytest.mark.parametrize("design", [BERT, GPT2], ids=["bert", "gpt2"])
 def test_halves_with_dropout_learn_as_float64_does(design):
     how = {"mode": "train", "steps": 5, "learning_rate": 0.05, **design, **DROPOUT}
-    graph = tfl.build("transformer", INPUTS, **SIZES, **how)
+    graph = tfl.build("transformer", labelled(design), **SIZES, **how)
     result = graph.plan().run("sync")
     losses = result["outputs/loss"].values
     np.testing.assert_allclose(losses, graph.reference()["loss"], rtol=0.02)

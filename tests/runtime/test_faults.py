@@ -48,7 +48,7 @@ def noisy_loop(folder, deaths):
 @pytest.mark.parametrize("deaths", [[3], [20, 29]])
 def test_a_killed_worker_changes_no_bit(fragile, tmp_path, deaths):
     plan = noisy_loop(tmp_path, deaths)
-    expected, run = plan.run("sync"), plan.run(fragile)
+    expected, run = (plan.run(where, tiles_per_task=1) for where in ("sync", fragile))
     assert_run(run, x=expected["outputs/x"].values)
     assert run.attrs["dask_tasks"] == expected.attrs["dask_tasks"]
     assert all((tmp_path / str(iteration)).exists() for iteration in deaths)

@@ -99,7 +99,7 @@ def test_tasks_are_pure():
 def test_state_and_progress_pass_from_window_to_window():
     plan, expected = ring(5, 100)
     seen = []
-    result = plan.run("threads", progress=seen.append)
+    result = plan.run("threads", tiles_per_task=1, progress=seen.append)
     assert_run(result, x=expected)
     assert result.attrs["dask_tasks"] == 5 + 100 * 10
     assert seen == sorted(seen) and len(set(seen)) > 100 and seen[-1] == 1
