@@ -13,10 +13,16 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
     add = parser.getgroup("reference codelets").addoption
     add("--poplibs", type=Path, metavar="DIR", help="a PopLibs checkout, for the real headers")
     add("--cases", type=int, default=48, metavar="N", help="how many to generate for each codelet")
     add("--record", action="store_true", help="rewrite tests/asm/recorded.npz; needs --poplibs")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("slow; add --slow")
 
 
 @pytest.fixture(scope="session")

@@ -172,6 +172,7 @@ def test_sweep_then_show(tileflow, tmp_path):
     assert tileflow("sweep gradw tiles=2000,3000 --out t.nc").exit_code == 2
 
 
+@pytest.mark.slow
 def test_workers_write_the_outputs(tileflow):
     for name, flags in ("a.zarr", "--scheduler local --lazy"), ("b.zarr", ""):
         assert tileflow(f"run gradw tiles=8 {flags} --out {name}").exit_code == 0

@@ -27,6 +27,7 @@ def skip_without_minilm():
 @pytest.mark.parametrize(
     "path", sorted(EXPERIMENTS.glob("notebooks/*.ipynb")), ids=lambda p: p.stem
 )
+@pytest.mark.slow
 def test_a_notebook_runs_and_draws(path, tmp_path):
     if path.stem == "a-real-model":
         skip_without_minilm()
@@ -37,6 +38,7 @@ def test_a_notebook_runs_and_draws(path, tmp_path):
 
 # The other studies take a minute each.
 @pytest.mark.parametrize("name", ["mobilenet", "rounding_error", "small_updates", "what_if"])
+@pytest.mark.slow
 def test_a_study_finds_what_the_manual_says(name, tmp_path):
     command = [sys.executable, EXPERIMENTS / f"studies/{name}.py", tmp_path]
     environment = os.environ | {"MPLBACKEND": "agg", "PYTHONUTF8": "1"}
@@ -46,6 +48,7 @@ def test_a_study_finds_what_the_manual_says(name, tmp_path):
     assert xr.load_dataset(tmp_path / f"{name}.nc").notnull().all().to_dataarray().all()
 
 
+@pytest.mark.slow
 def test_the_transformer_study_accounts_for_the_whole_step(tmp_path):
     """A tiny model on small chips stands in for the real study, which takes minutes."""
     model = {"layers": 1, "width": 32, "heads": 1, "tokens": 8, "vocabulary": 50}

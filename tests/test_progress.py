@@ -92,6 +92,7 @@ def test_only_a_terminal_gets_the_line(monkeypatch):
         assert progress._activities.get() is None
 
 
+@pytest.mark.slow
 def test_only_a_run_that_compiles_says_so(tmp_path):
     command = [sys.executable, "-m", "tileflow", "run", "scaled-add", "size=64", "tiles=2"]
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}

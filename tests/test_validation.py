@@ -83,12 +83,14 @@ def test_only_the_chosen_figures_are_fitted():
     assert FIGURES.index[FIGURES.role == "fit"].tolist() == chosen
 
 
+@pytest.mark.slow
 def test_every_figure_is_predicted_once(rows):
     assert FIGURES.index.is_unique
     assert rows.index.tolist() == FIGURES.index.tolist()
     assert (rows.predicted > 0).all()
 
 
+@pytest.mark.slow
 def test_an_error_is_one_of_time_without_the_known_part(rows):
     rate, overhead = rows.loc["amp-16"], rows.loc["boundary-3"]
     assert rate.error == pytest.approx(55.493668 / rate.predicted - 1)
@@ -96,6 +98,7 @@ def test_an_error_is_one_of_time_without_the_known_part(rows):
 
 
 @pytest.mark.parametrize("family", FIGURES.family[FIGURES.role == "test"].unique())
+@pytest.mark.slow
 def test_a_familys_median_error_is_bounded(misses, family):
     assert misses[FIGURES.family == family].median() < BOUNDS[family]
 
@@ -111,6 +114,7 @@ def test_a_familys_median_error_is_bounded(misses, family):
     ],
     ids=["dense products", "static products", "ResNet-50", "BERT in half", "the blur on chips"],
 )
+@pytest.mark.slow
 def test_a_benchmarks_median_error_is_bounded(misses, names, count, bound):
     chosen = misses.filter(regex=names)
     assert len(chosen) == count
@@ -118,10 +122,12 @@ def test_a_benchmarks_median_error_is_bounded(misses, names, count, bound):
 
 
 @pytest.mark.parametrize(("family", "bound"), [("static", 0.5), ("networks", 0.4)])
+@pytest.mark.slow
 def test_a_familys_worst_error_is_bounded(misses, family, bound):
     assert misses[FIGURES.family == family].max() < bound
 
 
+@pytest.mark.slow
 def test_resnets_speed_up_from_2_to_16_chips_is_the_published_one(rows):
     rates = rows[["predicted", "published"]]
     speed_up = rates.loc["rn50-train-alcf-16"] / rates.loc["rn50-train-alcf-2"]
@@ -133,10 +139,12 @@ def test_resnets_speed_up_from_2_to_16_chips_is_the_published_one(rows):
     ("name", "bound"),
     [("c600-scores-code-max", 0.30), ("c600-scores-code-mean", 0.30), ("c600-mm-qkv-code", 0.50)],
 )
+@pytest.mark.slow
 def test_each_error_of_exchange_code_is_bounded(misses, name, bound):
     assert misses[name] < bound
 
 
+@pytest.mark.slow
 def test_the_page_has_the_current_figures(updated):
     """If it does not, run `python experiments/validation --update`."""
     assert (updated / "validation.md").read_text("utf-8") == PAGE

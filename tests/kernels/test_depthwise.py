@@ -95,6 +95,7 @@ def check(shape, geometry, seed, **options):
 
 
 @pytest.mark.parametrize(("size", "channels", "stride"), MOBILENET)
+@pytest.mark.slow
 def test_mobilenet_on_a_whole_chip(size, channels, stride):
     padding = (1, 1, 1, 1) if stride == 1 else (0, 1, 0, 1)
     check(

@@ -113,6 +113,7 @@ def test_a_tied_table_brings_the_pipeline_back_to_its_first_chip():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_bits_do_not_depend_on_dask_or_on_a_killed_worker(saved, fragile, how):
     halves = {"mode": "train", "steps": 2, "tiles": 2, "rounding": "stochastic", "momentum": 0.9}
     plan = tfl.build(saved(CHAIN, **CHAIN_WEIGHTS), DATA, keep_weights=True, **halves, **how).plan()

@@ -114,6 +114,7 @@ def test_simd_reads_as_numpy():
         assert_bits(out, numerics.to_float(numerics.operand(x)))
 
 
+@pytest.mark.slow
 def test_a_cpu_without_half_instructions_gives_the_same_bits(pytestconfig):
     """Rerun every test of a SIMD form with Numba compiling for a baseline CPU."""
     command = [sys.executable, "-m", "pytest", "-n0", "-pno:cacheprovider", "-ksimd", "tests"]

@@ -46,6 +46,7 @@ def noisy_loop(folder, deaths):
 
 
 @pytest.mark.parametrize("deaths", [[3], [20, 29]])
+@pytest.mark.slow
 def test_a_killed_worker_changes_no_bit(fragile, tmp_path, deaths):
     plan = noisy_loop(tmp_path, deaths)
     expected, run = (plan.run(where, tiles_per_task=1) for where in ("sync", fragile))
@@ -54,6 +55,7 @@ def test_a_killed_worker_changes_no_bit(fragile, tmp_path, deaths):
     assert all((tmp_path / str(iteration)).exists() for iteration in deaths)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_bounds_what_is_redone(fragile, tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "CHECKPOINT_TASKS", 10)
     plan = noisy_loop(tmp_path, [20])
@@ -62,6 +64,7 @@ def test_a_checkpoint_bounds_what_is_redone(fragile, tmp_path, monkeypatch):
     assert done.count("15") == 1 and done.count("20") > 1
 
 
+@pytest.mark.slow
 def test_a_codelet_that_always_kills_its_worker_is_an_error(fragile, monkeypatch):
     monkeypatch.setattr("tileflow.runtime.clusters.ATTEMPTS", 2)
     g = graph(1)
@@ -86,6 +89,7 @@ def test_an_interrupt_cancels_the_tasks(fragile, tmp_path):
     pytest.fail("tasks are left on the cluster")
 
 
+@pytest.mark.slow
 def test_workers_spill_and_finish(tmp_path):
     limits = {"memory_limit": "4GB", "local_directory": str(tmp_path)}
     shares = {"target": 0.002, "spill": False, "pause": False}  # 8 MB of results

@@ -179,6 +179,7 @@ def start(store, scheduler):
     pytest.fail("the sweep did not start")
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_can_be_read_and_resumes(store):
     process = start(store, "sync")
     process.kill(), process.wait()
@@ -203,6 +204,7 @@ def test_a_point_is_stored_before_the_next_snapshot(store, monkeypatch):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="signals a process group")
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_behind(tmp_path):
     process = start(tmp_path / "study.nc", "local")
     children = psutil.Process(process.pid).children(recursive=True)
@@ -273,6 +275,7 @@ def test_inputs_that_the_cluster_holds(client):
         ).fits.all()
 
 
+@pytest.mark.slow
 def test_a_store_takes_one_sweep_at_a_time(store):
     (link := store.with_stem("link")).symlink_to(store)
     process = start(store, "sync")

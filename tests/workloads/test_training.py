@@ -31,6 +31,7 @@ def distance(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 def test_200_steps_follow_float64_with_the_same_bits_on_every_scheduler(client):
     plan = tfl.build("train-step", PROBLEM, steps=200, stream="portable", tiles=2).plan()
     run, (losses, w, _) = plan.run("threads"), model(200, keep=0.9)
