@@ -13,7 +13,7 @@ from tileflow.kernels.amp.unit import (
     Mode,
     Sums,
     compiled,
-    feed,
+    feed_rows,
     launch,
     load,
     multiply_rows,
@@ -137,9 +137,7 @@ def _run(
 @inline
 def _multiply(each: Any, first: int, rows: int, mode: Mode, memory: Memory, worker: Any) -> None:
     """Pass so many of a launch's rows through the unit."""
-    for row in range(rows):
-        at = each.x + (first + row) * each.x_pitch
-        feed(load(memory.x, at, each.ins, memory.scratch), row, memory)
+    feed_rows(each.x + first * each.x_pitch, each.x_pitch, rows, each.ins, memory)
     sums = Sums(each.out + first * each.out_pitch, each.out_pitch, rows, each.outs)
     multiply_rows(sums, each.is_first, mode, memory, worker)
 

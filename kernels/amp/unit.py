@@ -93,23 +93,35 @@ def feed(inputs: Any, row: int, memory: Memory) -> None:
 
 
 @inline
+def feed_rows(at: int, pitch: int, rows: int, ins: int, memory: Memory) -> None:
+    """Feed the unit evenly spaced rows of `x`. Whole rows have a faster loop of their own."""
+    if ins == LANES:
+        for row in range(rows):
+            feed(simd.operand(memory.x, at + row * pitch, LANES), row, memory)
+    else:
+        for row in range(rows):
+            feed(load(memory.x, at + row * pitch, ins, memory.scratch), row, memory)
+
+
+@inline
 def multiply_rows(sums: Sums, is_first: bool, mode: Mode, memory: Memory, worker: Any) -> None:
     """Add the rows that were fed, times the unit's weights, to their sums, or to +0 if `is_first`.
 
-    Each stage is a short loop of its own, so that the host works on several rows at once.
+    Adding and storing are loops of their own, so that the host works on several rows at once.
     """
-    zeros = simd.full(np.float32(0), LANES)
-    for row in range(sums.rows):
-        at = sums.at + row * sums.pitch
-        old = zeros if is_first else load(memory.out, at, sums.outs, memory.scratch)
-        simd.store(memory.totals, row * LANES, old)
-    if memory.x.itemsize == 2:
-        _add_dots_of_halves(sums.rows, mode.ins, memory)
+    if mode.ins == LANES and sums.outs == LANES:
+        # The usual shape is compiled apart, where its loops unroll.
+        _add_products(sums, LANES, LANES, is_first, memory)
     else:
-        _add_products_of_floats(sums.rows, mode.ins, memory)
-    for row in range(sums.rows):
-        total = simd.load(memory.totals, row * LANES, LANES)
-        _store_row(total, sums.at + row * sums.pitch, sums.outs, mode, memory, worker)
+        _add_products(sums, mode.ins, sums.outs, is_first, memory)
+    if _needs_only_storing(sums, mode, memory, worker):
+        for row in range(sums.rows):
+            total = simd.load(memory.totals, row * LANES, LANES)
+            simd.store(memory.out, sums.at + row * sums.pitch, total)
+    else:
+        for row in range(sums.rows):
+            total = simd.load(memory.totals, row * LANES, LANES)
+            _store_row(total, sums.at + row * sums.pitch, sums.outs, mode, memory, worker)
 
 
 @inline
@@ -117,38 +129,66 @@ def load(array: np.ndarray, at: int, count: int, scratch: np.ndarray) -> Any:
     """So many elements as a vector of float32, padded with zeros."""
     if count == LANES:
         return simd.operand(array, at, LANES)
+    if at + LANES <= len(array):
+        return simd.first_lanes(simd.operand(array, at, LANES), count)
     simd.widen(array, at, 1, count, scratch, LANES)
     return simd.load(scratch, 0, LANES)
 
 
 @inline
-def _add_dots_of_halves(rows: int, ins: int, memory: Memory) -> None:
-    """The hot loop. The weights of one dot product stay in registers while the rows pass."""
-    inputs, weights, totals = memory.inputs, memory.weights, memory.totals
-    for first in range(0, ins, DOT_TERMS):
-        w0 = simd.load(weights, first * LANES, LANES)
-        w1 = simd.load(weights, (first + 1) * LANES, LANES)
-        w2 = simd.load(weights, (first + 2) * LANES, LANES)
-        w3 = simd.load(weights, (first + 3) * LANES, LANES)
-        for row in range(rows):
-            at = row * LANES
-            dot = w0 * simd.item(inputs, at + first)
-            dot = simd.multiply_add(w1, simd.item(inputs, at + first + 1), dot)
-            dot = simd.multiply_add(w2, simd.item(inputs, at + first + 2), dot)
-            dot = simd.multiply_add(w3, simd.item(inputs, at + first + 3), dot)
-            # These sums are never denormal, so they need no flushing.
-            simd.store(totals, at, simd.load(totals, at, LANES) + simd.astype(dot, np.float32))
+def _add_products(sums: Sums, ins: int, outs: int, is_first: bool, memory: Memory) -> None:
+    """The hot loop, which leaves each row's new sums in `memory.totals`."""
+    zeros = simd.full(np.float32(0), LANES)
+    for row in range(sums.rows):
+        at = sums.at + row * sums.pitch
+        total = zeros if is_first else load(memory.out, at, outs, memory.scratch)
+        if memory.x.itemsize == 2:
+            total = _plus_dots_of_halves(total, row, ins, memory)
+        else:
+            total = _plus_products_of_floats(total, row, ins, memory)
+        simd.store(memory.totals, row * LANES, total)
 
 
 @inline
-def _add_products_of_floats(rows: int, ins: int, memory: Memory) -> None:
+def _plus_dots_of_halves(total: Any, row: int, ins: int, memory: Memory) -> Any:
+    for first in range(0, ins, DOT_TERMS):
+        dot = _weights(first, memory) * _input(row, first, memory)
+        for i in range(first + 1, first + DOT_TERMS):
+            dot = simd.multiply_add(_weights(i, memory), _input(row, i, memory), dot)
+        # These sums are never denormal, so they need no flushing.
+        total = total + simd.astype(dot, np.float32)
+    return total
+
+
+@inline
+def _plus_products_of_floats(total: Any, row: int, ins: int, memory: Memory) -> Any:
     for i in range(ins):
-        weights = simd.load(memory.weights, i * LANES, LANES)
-        for row in range(rows):
-            exact = weights * simd.item(memory.inputs, row * LANES + i)
-            product = simd.to_float(simd.astype(exact, np.float32))
-            total = simd.load(memory.totals, row * LANES, LANES)
-            simd.store(memory.totals, row * LANES, simd.to_float(total + product))
+        exact = _weights(i, memory) * _input(row, i, memory)
+        total = simd.to_float(total + simd.to_float(simd.astype(exact, np.float32)))
+    return total
+
+
+@inline
+def _weights(i: int, memory: Memory) -> Any:
+    return simd.load(memory.weights, i * LANES, LANES)
+
+
+@inline
+def _input(row: int, i: int, memory: Memory) -> Any:
+    return simd.item(memory.inputs, row * LANES + i)
+
+
+@inline
+def _needs_only_storing(sums: Sums, mode: Mode, memory: Memory, worker: Any) -> bool:
+    """Whether the totals are whole rows of halves that round to the nearest and stay finite."""
+    if memory.out.itemsize != 2 or sums.outs < LANES or mode.has_idle_phases or worker.stochastic:
+        return False
+    # The bits of magnitudes are in the order of their values, with NaN above infinity.
+    largest = simd.full(np.uint32(0), LANES)
+    for row in range(sums.rows):
+        bits = simd.bitcast(simd.magnitude(simd.load(memory.totals, row * LANES, LANES)), np.uint32)
+        largest = simd.where(bits > largest, bits, largest)
+    return bool(simd.all_fit_halves(simd.bitcast(largest, np.float32)))
 
 
 @inline

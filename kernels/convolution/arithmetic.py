@@ -18,6 +18,7 @@ from tileflow.kernels.amp.unit import (
     Sums,
     compiled,
     feed,
+    feed_rows,
     load,
     multiply_rows,
 )
@@ -247,11 +248,11 @@ def _multiply_run(
     simd.discard(worker, LEADS * (memory.out.itemsize == 2))
     for first in range(0, run.outputs, ROWS_AT_ONCE):
         rows = min(ROWS_AT_ONCE, run.outputs - first)
-        for row in range(rows):
-            x_at = run.x + (first + row) * x_step
-            if sizes.height == 1:
-                feed(load(memory.x, x_at, launch.grains.ins, memory.scratch), row, memory)
-            else:
+        if sizes.height == 1:
+            feed_rows(run.x + first * x_step, x_step, rows, launch.grains.ins, memory)
+        else:
+            for row in range(rows):
+                x_at = run.x + (first + row) * x_step
                 feed(_stacked(sizes, axes, launch, run.x_row, x_at, mode, memory), row, memory)
         sums = Sums(run.out + first * out_step, out_step, rows, launch.grains.outs)
         multiply_rows(sums, False, mode, memory, worker)

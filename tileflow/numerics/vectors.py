@@ -194,6 +194,19 @@ def with_lane(typing: Any, vector: Any, lane: Any, single: Any) -> Any:
 
 
 @intrinsic
+def first_lanes(typing: Any, vector: Any, count: Any) -> Any:
+    """The vector with zeros after its first `count` lanes."""
+    indices = Vector(types.int32, vector.lanes)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lane = ir.Constant(context.get_value_type(indices), list(range(vector.lanes)))
+        is_kept = builder.icmp_signed("<", lane, _as(context, builder, args[1], count, indices))
+        return builder.select(is_kept, args[0], args[0].type(None))
+
+    return vector(vector, count), lower
+
+
+@intrinsic
 def magnitude(typing: Any, vector: Any) -> Any:
     """The absolute values of float32 lanes."""
 
