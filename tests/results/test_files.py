@@ -135,3 +135,10 @@ with ThreadPoolExecutor(4) as pool:
 
 def test_threads_use_netcdf_at_once(tmp_path):
     subprocess.run([sys.executable, "-c", THREADS], cwd=tmp_path, check=True)  # a race is a crash
+
+
+def test_a_profile_is_compressed_in_netcdf(tmp_path):
+    run = tfl.run("transformer", layers=2, width=64, heads=2, tiles=256, values=False)
+    tfl.save(run, tmp_path / "run.nc")
+    assert (tmp_path / "run.nc").stat().st_size < run["profile"].nbytes / 5
+    assert (tfl.load(tmp_path / "run.nc")["profile/cycles"] == run["profile/cycles"]).all()

@@ -22,6 +22,7 @@ from tileflow.results.trees import lacking, widen_for_netcdf
 
 _ENGINES = {".nc": "netcdf4", ".zarr": "zarr"}
 _CONTENTS = ".contents"  # lists a store's files, since Zarr reads a lost chunk as zeros
+_LEAST_COMPRESSED = 4096  # elements
 _ESCAPED = "escaped_names"
 _SAFE_NAME = re.compile(r"\w[\w.+@-]*", re.ASCII)
 
@@ -43,7 +44,7 @@ def save(result: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None
         else:
             computed = widen_for_netcdf(tree.map_over_datasets(_computed))
             with NETCDF_LOCK:
-                computed.to_netcdf(new, engine="netcdf4")
+                computed.to_netcdf(new, engine="netcdf4", encoding=_compression(computed))
         path = path.resolve()
         try:
             if path.is_dir():  # a folder cannot be replaced in one step
@@ -57,6 +58,15 @@ def save(result: xr.DataTree | xr.Dataset, path: str | os.PathLike[str]) -> None
 def _computed(group: xr.Dataset) -> xr.Dataset:
     """Fetch Dask arrays. A profile has none by now, and expands one variable at a time."""
     return group.compute() if any(x.chunks for x in group.variables.values()) else group
+
+
+def _compression(tree: xr.DataTree) -> dict[str, Any]:
+    """A profile's large variables repeat themselves, and shrink greatly. Outputs would not."""
+    if "profile" not in tree.children:
+        return {}
+    variables = tree["profile"].data_vars.items()
+    large = [name for name, x in variables if x.dtype.kind in "iuf" and x.size > _LEAST_COMPRESSED]
+    return {"/profile": {name: {"zlib": True, "complevel": 1} for name in large}}
 
 
 def _write_zarr(tree: xr.DataTree, store: Path) -> None:
