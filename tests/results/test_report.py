@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import tileflow as tfl
 from tileflow.cli import app
 from tileflow.folded import Folded
-from tileflow.results.report import html_file
+from tileflow.results.report import contents, html_file
 from tileflow.results.report.packing import TileVariable, packed
 
 
@@ -119,3 +119,9 @@ def test_wrong_input_is_refused_and_leaves_the_earlier_report(run, tmp_path):
     with pytest.raises(tfl.TileflowError, match="cannot write"):
         run.tileflow.report(tmp_path / "missing" / "report.html")
     assert [*tmp_path.iterdir()] == [out] and out.read_text() == "earlier"
+
+
+def test_each_setting_is_listed_once_and_in_a_few_words(run):
+    settings = dict(contents._summary(run, run["profile"].to_dataset())["settings"])
+    assert settings["tiles"] == "64" and "target.tiles" not in settings
+    assert max(map(len, settings.values())) < 30 and "None" not in settings.values()

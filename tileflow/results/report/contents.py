@@ -63,11 +63,13 @@ def _summary(result: Result, profile: xr.Dataset) -> Json:
         return {"title": f"program on {profile.sizes['tile']:,} tiles", "facts": [], "settings": []}
     title, facts = summaries.facts(result)
     target, parameters = (json.loads(result.attrs[name]) for name in ("target", "parameters"))
-    settings = parameters | {f"target.{name}": value for name, value in target.items()}
+    said_elsewhere = {"name", "sources", *parameters}
+    machine = {f"target.{name}": x for name, x in target.items() if name not in said_elsewhere}
+    settings = {"target": target["name"], **parameters, **machine}
     return {
         "title": title,
         "facts": facts,
-        "settings": [(name, str(value)) for name, value in settings.items()],
+        "settings": [(name, "default" if x is None else str(x)) for name, x in settings.items()],
     }
 
 

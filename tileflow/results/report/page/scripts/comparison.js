@@ -43,7 +43,8 @@ function verdict(view) {
   if (pair.includes(null)) return `Only run ${pair[0] ? "A" : "B"} has this selection.`;
   const isWhole = view.node.parent === null;
   const [a, b] = isWhole ? view.runs.map((run) => run.totalCycles / run.clock) : pair.map(seconds);
-  const ratio = Number.isFinite(b / a) ? `, which is ${format.decimal(b / a)} times as long` : "";
+  const differs = Number.isFinite(b / a) && a !== b;
+  const ratio = differs ? `, which is ${format.decimal(b / a)} times as long` : "";
   const subject = isWhole ? "The whole run" : "The selection";
   return `${subject} takes ${format.duration(a)} in A and ${format.duration(b)} in B${ratio}.`;
 }

@@ -6,6 +6,7 @@ import * as format from "format.js";
 import { descending, largest, peak, range, share, sum } from "numbers.js";
 
 const KIB = 1024;
+const NEAR_CAPACITY = 0.5; // below this share, the line of the capacity would flatten the others
 
 export function showMemory(view) {
   drawMemory(view);
@@ -57,6 +58,9 @@ function drawMemory(view) {
     line: { dash: "dash", color: colour("danger"), width: 1.5 },
     hoverinfo: "skip",
   };
+  const fullest = peak(steps, (step) => run.steps.peakTileBytes[step]);
+  const limits = fullest >= NEAR_CAPACITY * run.tileMemory ? [capacity] : [];
+  const title = `live memory on a tile (KiB of ${format.count(Math.round(run.tileMemory / KIB))})`;
   const layout = {
     height: 340,
     hovermode: "x",
@@ -68,10 +72,10 @@ function drawMemory(view) {
       tickformat: ",d",
       dtick: steps.length <= 10 ? 1 : null,
     }),
-    yaxis: axis("live memory on a tile (KiB)", { rangemode: "tozero" }),
+    yaxis: axis(title, { rangemode: "tozero" }),
   };
   const click = ({ points }) => view.select(tree.leaves[points[0].x]);
-  draw("memory-chart", [shading(view, steps), ...lines, capacity, targets(view, steps)], layout, {
+  draw("memory-chart", [shading(view, steps), ...lines, ...limits, targets(view, steps)], layout, {
     click,
   });
 }

@@ -8,9 +8,9 @@ import { peak, range } from "numbers.js";
 import { PHASES } from "run.js";
 
 const MOST_LEVELS = 3; // of the tree, below the selection
-const MOST_LANES = 184; // for a chip's tiles
+const MOST_LANES = 184; // for a chip's tiles, each a pixel high; 1,472 tiles are then 8 to a lane
 const PIXELS_PER_LETTER = 8;
-const BRIDGED_PIXELS = 10; // a shorter interruption, such as a stash, does not cut a bar in two
+const BRIDGED_PIXELS = 10; // a shorter interruption by another scope does not cut a bar in two
 const GAP = 10; // between bands, in pixels
 
 export function showTimeline(view) {
@@ -149,20 +149,28 @@ function scopeBand(view, { cycles: [from, to], unitsPerCycle }) {
 
 /** The stretches of time of the nodes that are so many levels below the selection. */
 function spansAt({ run, tree, node: selection, steps, chip }, level, bridgedCycles) {
-  const depth = selection.path.length + level + (selection.children.size ? 1 : 0);
+  const isLeaf = selection.children.size === 0; // which has nothing below it, so it draws itself
+  const depth = selection.path.length + level + (isLeaf ? 0 : 1);
   const spans = [];
   for (const step of steps) {
     const [begin, end] = [run.onChip("begin", step, chip), endOf(run, step, chip)];
     const node = end > begin && tree.leaves[step].lineage[depth];
-    if (!node) continue;
-    const latest = spans.findLastIndex(
-      (span) => span.node === node || begin - span.end > bridgedCycles,
-    );
-    const continues = spans[latest]?.node === node && begin - spans[latest].end <= bridgedCycles;
-    if (continues) spans.splice(latest, Infinity, { ...spans[latest], end });
-    else spans.push({ node, level, begin, end });
+    if (node) addSpan(spans, { node, level, begin, end }, bridgedCycles);
   }
   return spans;
+}
+
+/** If the node has a span that ended lately, that one grows, and covers those that came between. */
+function addSpan(spans, added, bridgedCycles) {
+  const isRecent = (span) => added.begin - span.end <= bridgedCycles;
+  for (let k = spans.length - 1; k >= 0 && isRecent(spans[k]); k--) {
+    if (spans[k].node === added.node) {
+      spans[k].end = added.end;
+      spans.length = k + 1;
+      return;
+    }
+  }
+  spans.push(added);
 }
 
 function chipBand(view, shown) {

@@ -48,7 +48,8 @@ class Node {
 
 /** The root, the leaf of each step, and a way to find the node of a layer. */
 export function buildTree(run, grouping) {
-  const root = new Node(run, null, "network", "network");
+  const hasScopes = run.steps.scope.some(Boolean);
+  const root = new Node(run, null, "network", hasScopes ? "network" : "program");
   const leaves = run.allSteps.map((step) => {
     let layer = root;
     for (const [kind, name] of levels(run.steps.scope[step], run.steps.operation[step], grouping)) {
