@@ -100,7 +100,7 @@ def test_a_long_summary_is_a_screenful_at_the_depth_of_its_blocks():
     plan = network(250)
     text = repr(plan)
     assert plan.profile.sizes["step"] >= 1000 and len(text.splitlines()) < 30
-    assert "By scope" in text and "encoder/block 0 and 249 like it" in text
+    assert "By scope" in text and "encoder/block [0-249] (250 alike)" in text
     assert max(map(len, text.splitlines())) <= 100
 
 

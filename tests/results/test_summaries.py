@@ -64,6 +64,18 @@ def test_repeated_scopes_and_outputs_share_a_row():
     run = graph.plan().run()
     seconds = run.tileflow.layers(by="scope").seconds.values
     text = tfl.summary(run)
-    assert re.search(rf"block\.0 and 8 like it .* {seconds[:9].sum() / seconds.sum():.0%} ", text)
+    assert re.search(
+        rf"block\.\[0-8\] \(9 alike\) .* {seconds[:9].sum() / seconds.sum():.0%} ", text
+    )
     assert "  block.9 " in text
     assert "y0 and 8 like it (axis64: 64)" in text and "y9 (axis640: 640)" in text
+
+
+def test_the_diagnosis_names_operations_and_scopes_as_the_tables_do():
+    graph = tfl.Graph(tfl.target("gc200", tiles=2))
+    for scope, rows in ("small", 8), ("large", 64):
+        with graph.scope(scope):
+            x, w = (graph.zeros("x", x, "float16") for x in [(1, rows, 8, 16), (1, 1, 16, 16)])
+            graph.output(scope, tfl.kernels.convolution(graph, x, w))
+    words = graph.plan().profile.tileflow.diagnosis()
+    assert "in 'convolution'" in words and "in 'large: convolution'" in words

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from tileflow.results.layers import has_scopes
 from tileflow.results.profiles import folded, unknown_cycles
 from tileflow.results.timing import (
     COMPUTE,
@@ -77,9 +78,16 @@ def _kinds_of_copy(packing_share: float) -> str:
     return f" Of that, {packing_share:.0%} packs messages, and the rest {unpacking}."
 
 
+def _names(profile: xr.Dataset) -> np.ndarray:
+    """What to call each step. With scopes, a kernel's step has the name that the tables give it."""
+    operations = profile.operation.values
+    is_by_operation = has_scopes(profile) & (operations != "compute set")
+    return np.where(is_by_operation, operations, profile.step_name.values)
+
+
 def _where_spent(profile: xr.Dataset, cycles: np.ndarray, total: int) -> tuple[int, str]:
     """The step with most of some cycles [step], and words for it. Equal names count as one."""
-    names, kind = np.unique(profile.step_name, return_inverse=True)
+    names, kind = np.unique(_names(profile), return_inverse=True)
     by_name = np.bincount(kind, cycles)
     step = int(np.where(kind == by_name.argmax(), cycles, -1).argmax())
     name, most = names[kind[step]], by_name.max()
@@ -90,14 +98,29 @@ def _where_spent(profile: xr.Dataset, cycles: np.ndarray, total: int) -> tuple[i
     return step, f"{most / total:.0%} in '{name}'"
 
 
+def _has_namesakes(profile: xr.Dataset, step: int) -> bool:
+    names = _names(profile)
+    return bool(np.count_nonzero(names == names[step]) > 1)
+
+
+def _that_step(profile: xr.Dataset, step: int) -> str:
+    return "The longest such step" if _has_namesakes(profile, step) else "That step"
+
+
+def _there(profile: xr.Dataset, step: int) -> str:
+    return "In the longest such step," if _has_namesakes(profile, step) else "There"
+
+
 def _workers_at_work(profile: xr.Dataset, times: ChipTimes, step: int) -> str:
     chips = np.count_nonzero(times.length[step])
     busy = int(folded(profile, "busy_workers").in_step(step).sum())
     workers = chips * times.tiles_on_chip * profile.sizes.get("worker", 1)
     at_work = f"{busy:,} of {workers:,} workers have work"
     if chips < times.chips:
-        return f" That step runs on {chips} of {times.chips} chips, where {at_work}."
-    return f" There {at_work}." if 0 < busy < workers else ""
+        return (
+            f" {_that_step(profile, step)} runs on {chips} of {times.chips} chips, where {at_work}."
+        )
+    return f" {_there(profile, step)} {at_work}." if 0 < busy < workers else ""
 
 
 def _longest_exchange(profile: xr.Dataset, times: ChipTimes, step: int, chip: int) -> str:
@@ -109,7 +132,9 @@ def _longest_exchange(profile: xr.Dataset, times: ChipTimes, step: int, chip: in
 
     way = "sent" if in_one_run("bytes_sent") > in_one_run("bytes_received") else "received"
     nbytes, messages = in_one_run(f"bytes_{way}"), in_one_run(f"messages_{way}")
-    return f" There tile {tile} has {way} {nbytes:,} bytes in {messages:,} messages."
+    return (
+        f" {_there(profile, step)} tile {tile} has {way} {nbytes:,} bytes in {messages:,} messages."
+    )
 
 
 def _slowest(times: ChipTimes) -> str:
@@ -128,8 +153,9 @@ def _fullest(profile: xr.Dataset) -> str:
     verdict = " It does not fit." if held.sum() > capacity else ""
     if (largest := held.idxmax().item()) == "exchange code":
         verdict += " Exchange code grows with the fragments that the tile sends and receives."
+    place = ": ".join(filter(None, [profile.scope.values[step], _names(profile)[step]]))
     return (
         f"Tile {tile} is the fullest, at {int(held.sum()) / capacity:.0%} in "
-        f"'{profile.step_name[step].item()}', and {held.max() / held.sum():.0%} of that is "
+        f"'{place}', and {held.max() / held.sum():.0%} of that is "
         f"{largest}.{verdict}"
     )

@@ -57,13 +57,19 @@ def as_text(tables: list[LayerTable]) -> list[str]:
     return lines
 
 
-def and_others(names: Sequence[str]) -> str:
-    """The name of a line that stands for several things."""
-    return f"{names[0]} and {len(names) - 1:,} like it" if len(names) > 1 else names[0]
+def _counted_pattern(names: Sequence[str]) -> str:
+    """The name of a row of repeated layers, with the range of each number that differs."""
+    if len(names) == 1:
+        return names[0]
+    pieces = zip(*(re.split(r"(\d+)", name) for name in names), strict=True)
+    pattern = "".join(map(_range_of, pieces))
+    return f"{pattern} ({len(names):,} alike)"
 
 
-def without_digits(name: str) -> str:
-    return re.sub(r"\d+", "", name)
+def _range_of(pieces: Sequence[str]) -> str:
+    if len(set(pieces)) == 1:
+        return pieces[0]
+    return f"[{min(pieces, key=int)}-{max(pieces, key=int)}]"
 
 
 def _overlap_notes(totals: xr.Dataset, profile: xr.Dataset) -> tuple[str, ...]:
@@ -85,19 +91,19 @@ def _slowest(totals: xr.Dataset, label: str, most: int) -> LayerTable:
     names, cycles = [str(name) or NO_SCOPE for name in totals[label].values], totals.cycles.values
     groups = _repeated(names, cycles) if count > most else [[number] for number in range(count)]
     groups.sort(key=lambda group: -cycles[group].sum())
-    rows = [
-        (and_others([names[k] for k in group]), *_cells(totals.isel({label: group}), all_cycles))
-        for group in groups[:most]
-    ]
+    rows = []
+    for group in groups[:most]:
+        name = _counted_pattern([names[k] for k in group])
+        rows.append((name, *_cells(totals.isel({label: group}), all_cycles)))
     title = f"By {label}" if len(groups) <= most else f"The slowest of {count:,} {label}s"
     return LayerTable(title, ("time", "share", "exchange", "estimated", "TFLOP/s", "memory"), rows)
 
 
 def _repeated(names: list[str], cycles: np.ndarray) -> list[list[int]]:
     """Groups of rows whose names differ only by numbers, and that take about as long."""
-    by_name: dict[str, list[list[int]]] = {}
+    by_name: dict[tuple[str, ...], list[list[int]]] = {}
     for number, name in enumerate(names):
-        groups = by_name.setdefault(without_digits(name), [])
+        groups = by_name.setdefault(tuple(re.split(r"\d+", name)), [])
         for group in groups:
             if abs(cycles[number] - cycles[group[0]]) <= ALIKE_SHARE * cycles[group[0]]:
                 group.append(number)

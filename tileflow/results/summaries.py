@@ -2,9 +2,10 @@
 
 import json
 import math
+import re
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tileflow.compiler.chip_counts import CHIPS_IN_USE
 from tileflow.errors import TileflowError, size_in_words
 from tileflow.results import points, searches
 from tileflow.results.diagnoses import diagnosis
-from tileflow.results.layer_tables import and_others, as_text, layer_tables, without_digits
+from tileflow.results.layer_tables import as_text, layer_tables
 from tileflow.results.layers import has_scopes, layers
 from tileflow.results.network_rows import PIPELINE, Pipeline, counted, loss_rows
 from tileflow.results.profiles import folded, mean_counters, profile_of, step_names, unnumbered
@@ -278,7 +279,7 @@ def _planner_lines(choices: dict[str, dict[str, Any]]) -> list[str]:
     for operation, chosen in choices.items():
         settings = " ".join(f"{name}={value}" for name, value in chosen.items())
         alike[unnumbered(operation), settings].append(operation)
-    return [f"{and_others(names)}: {settings}" for (_, settings), names in alike.items()]
+    return [f"{_and_others(names)}: {settings}" for (_, settings), names in alike.items()]
 
 
 def _output_lines(result: xr.DataTree) -> list[str]:
@@ -287,11 +288,11 @@ def _output_lines(result: xr.DataTree) -> list[str]:
     is_folded = len(outputs) > MOST_LINES["output"]
     alike = defaultdict[tuple[str, tuple[int, ...]], list[str]](list)
     for name, array in outputs.items():
-        alike[without_digits(str(name)) if is_folded else str(name), array.shape].append(str(name))
+        alike[_without_digits(str(name)) if is_folded else str(name), array.shape].append(str(name))
     lines = []
     for names in alike.values():
         sizes = ", ".join(f"{dim}: {size:,}" for dim, size in outputs[names[0]].sizes.items())
-        lines.append(f"{and_others(names)} ({sizes})")
+        lines.append(f"{_and_others(names)} ({sizes})")
     return lines
 
 
@@ -315,3 +316,12 @@ def longest_steps(profile: xr.Dataset) -> tuple[str, list[tuple[str, str, str]]]
         for step in np.sort(np.argsort(-lengths, kind="stable")[:MOST_LISTED_STEPS])
     ]
     return "Steps" if len(rows) == len(names) else f"The longest of {len(names):,} steps", rows
+
+
+def _and_others(names: Sequence[str]) -> str:
+    """The name of a line that stands for several things."""
+    return f"{names[0]} and {len(names) - 1:,} like it" if len(names) > 1 else names[0]
+
+
+def _without_digits(name: str) -> str:
+    return re.sub(r"\d+", "", name)
