@@ -230,3 +230,23 @@ def test_plot_and_trace(tileflow, tmp_path):
         run = tileflow(words)
         assert run.exit_code == 2 and why in run.stderr
     assert sorted(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run gradw --batch 4", "written batch=4"),
+        ("sweep gradw --out a.nc --tiles=4,8", "written tiles=4,8"),
+        ("run gradw --inptu layer.npz", "--input"),
+        ("run gradw tiles=1 batch=4096 --out a.nc", "a.nc is not written"),
+    ],
+)
+def test_a_near_miss_is_told_the_way(tileflow, words, message):
+    run = tileflow(words)
+    assert run.exit_code and message in run.output
+
+
+def test_a_report_names_the_file_that_is_a_sweep(tileflow):
+    tileflow("run dropout tiles=2 --no-values --out run.nc")
+    tileflow("sweep dropout tiles=2,4 --out study.nc")
+    assert "study.nc is a sweep" in tileflow("report run.nc study.nc --out a.html").output

@@ -33,7 +33,9 @@ class TileflowWarning(UserWarning):
 def unknown(kind: str, name: object, known: Iterable[str]) -> TileflowError:
     """The error for a name that is not among `known`, with the nearest one as a suggestion."""
     known = list(known)
-    close = get_close_matches(str(name).lower(), known, n=1)
+    typed = str(name).lower()
+    close = [each for each in known if each.endswith(f".{typed}")]
+    close = close or get_close_matches(typed, known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return TileflowError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(known)}.")
 

@@ -198,7 +198,7 @@ def shortfall(machine: Target, nbytes: int) -> str:
     more = "more ipus or tiles, " if tiles <= MAX_TILES else ""
     return (
         f"the tensors alone fill {tiles:,} tiles, so they need at least "
-        f"{-(-tiles // machine.tiles):,} IPUs of {machine.tiles:,}; use {more}"
+        f"{-(-tiles // machine.tiles):,} IPUs of {machine.tiles:,} tiles; use {more}"
         "smaller tensors or a larger target.tile_memory"
     )
 

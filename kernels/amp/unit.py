@@ -1,4 +1,7 @@
-"""What the unit does with rows of inputs, in NumPy and in SIMD.
+"""What the AMP unit does with rows of inputs, in NumPy and in SIMD.
+
+A *launch* passes rows through one matrix of weights. The caller fills `Memory.weights`, feeds some
+rows, and calls `multiply_rows`. For halves, a launch's inputs are a multiple of `DOT_TERMS`.
 
 The ISA leaves open the inside of the unit's four-term dot product of halves. The stand-in here adds
 the exact products in float64, in order, and rounds the sum to float32.
@@ -23,7 +26,7 @@ class Mode(NamedTuple):
 
     ins: int  # of a launch
     outs: int
-    lanes: int  # the halves that one instruction gives
+    lanes: int  # the halves that one of the tile's instructions gives: 2 or 4
     has_idle_phases: bool = False  # after the inputs; they add +0, which turns a sum of -0 into +0
 
 
@@ -155,7 +158,7 @@ def _plus_dots_of_halves(total: Any, row: int, ins: int, memory: Memory) -> Any:
         dot = _weights(first, memory) * _input(row, first, memory)
         for i in range(first + 1, first + DOT_TERMS):
             dot = simd.multiply_add(_weights(i, memory), _input(row, i, memory), dot)
-        # These sums are never denormal, so they need no flushing.
+        # A dot of halves is a multiple of 2^-48, so it is never denormal and needs no flushing.
         total = total + simd.astype(dot, np.float32)
     return total
 

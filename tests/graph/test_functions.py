@@ -187,3 +187,12 @@ def test_a_returned_value_is_not_silently_lost():
         step.add(tfl.codelet(updates="x", slots=1)(lambda x: 2 * x), 0, x=x)
     with pytest.raises(tfl.CodeletError, match="returned a value"):
         g.plan().run()
+
+
+def test_a_formula_that_takes_no_field_is_named():
+    g = graph(1)
+    with g.compute_set("fill") as step:
+        fill = tfl.codelet(writes="out", slots=lambda y: 3)(lambda out: out.fill(1))
+        step.add(fill, 0, out=g.tensor("out", 4, np.float32))
+    with pytest.raises(tfl.TileflowError, match="slots or flops takes 'y', which is no field"):
+        g.plan()

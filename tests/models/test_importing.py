@@ -223,6 +223,8 @@ def test_random_inputs_are_valid_and_sized_by_parameters(saved):
     y = run(path, batch=20, **{"dim.length": 5})["outputs"]["y"]
     assert y.sizes == {"n": 20, "Length": 5}
     assert set(y.values.ravel()) == set(range(1, 8))
+    with pytest.raises(tfl.TileflowError, match=r"Did you mean 'dim\.length'"):
+        run(path, length=5)
 
 
 def test_scopes_kept_in_float32_do_not_overflow(saved):

@@ -91,10 +91,17 @@ def report(
     out: Annotated[Path, typer.Option(help="An .html file, which works offline.")],
 ) -> None:
     """Write a report to explore in a browser, from the network to a layer to a tile."""
-    from tileflow.results import files
+    from tileflow.results import files, points
     from tileflow.results.overwrites import refuse_overwriting
     from tileflow.results.report import write
 
     with reported():
         refuse_overwriting(out, runs)
-        write([*map(files.load, runs)], out, names=[path.name for path in runs])
+        results = [*map(files.load, runs)]
+        for path, result in zip(runs, results, strict=True):
+            if points.is_sweep(result):
+                raise TileflowError(
+                    f"{path} is a sweep, and a report is of a run; store one of its points with "
+                    "tileflow run ... --out FILE"
+                )
+        write(results, out, names=[path.name for path in runs])

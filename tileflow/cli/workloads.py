@@ -1,8 +1,10 @@
 """The commands that take a workload: `run`, `sweep` and `search`."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +26,9 @@ Values = Annotated[bool, typer.Option(help="Compute the values, or only plan.")]
 Scheduler = Annotated[str, typer.Option(help="threads, sync, local or an address.")]
 TilesPerTask = Annotated[str, typer.Option(help="Tiles in a Dask task, or auto.")]
 
+_REPORT_OF_A_MISFIT = (
+    "To see what fills the tiles, call tileflow.build(...).plan().profile.tileflow.report(FILE)."
+)
 _FLAGS = {"input", "out", "scheduler", "tiles_per_task", "values", "lazy", "errors"}
 _FLAGS |= {"cases", "weak", "baseline"}
 
@@ -35,7 +40,19 @@ class WorkloadCommand(TyperCommand):
         if not ctx.resilient_parsing:
             with reported():
                 self._explain_if_asked(ctx, args)
+                self._refuse_parameters_as_flags(ctx, args)
         return super().parse_args(ctx, args)
+
+    def _refuse_parameters_as_flags(self, ctx: Any, args: list[str]) -> None:
+        """Answer `--batch 4` with the way to write it, unless it is nearly one of the flags."""
+        flags = [flag for x in self.get_params(ctx) for flag in (*x.opts, *x.secondary_opts)]
+        for word, following in zip(args, [*args[1:], "VALUE"], strict=True):
+            flag, _, value = word.partition("=")
+            if re.fullmatch(r"--\w[\w.-]*", flag) and not get_close_matches(flag, flags, 1, 0.75):
+                raise TileflowError(
+                    f"{flag} is no flag; a workload's parameter is written "
+                    f"{flag[2:]}={value or following}"
+                )
 
     def _explain_if_asked(self, ctx: Any, args: list[str]) -> None:
         if not args:
@@ -95,6 +112,8 @@ def run(
             )
         with planning(True):
             plan = named.build(workload, input or None, progress=True, **given).plan()
+        if out and not plan.fits:
+            typer.echo(f"note: {out} is not written. {_REPORT_OF_A_MISFIT}", err=True)
         with lasting(scheduler) if lazy and values and plan.fits else nullcontext(scheduler) as how:
             result = plan.run(
                 how, values=values, tiles_per_task=tiles_per_task, lazy=lazy, errors=errors

@@ -136,4 +136,8 @@ def evaluate(formula: Formula, vertices: list[dict[str, Any]]) -> Any:
     parameters = inspect.signature(formula).parameters
     takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     names = [name for name in vertices[0] if takes_all or name in parameters]
+    for name, p in parameters.items():
+        is_required = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        if is_required and name not in names:
+            raise TypeError(f"the formula for slots or flops takes {name!r}, which is no field")
     return [formula(**{name: fields[name] for name in names}) for fields in vertices]
