@@ -107,7 +107,7 @@ def _round_by_worker(
 
 def run(vertices: Vertices, fields: str, launches: Launches, schedule: Schedule) -> None:
     """Run launches in SIMD, with the same bits as `run_numpy`."""
-    memory = Memory.of(vertices, fields)
+    memory = Memory.of(vertices, fields, int(schedule.edges.max(initial=0)))
     _run(_records(launches), schedule, memory, vertices.workers, _run_workers(vertices, schedule))
 
 
@@ -125,21 +125,23 @@ def _run(
         each = launches[k]
         vertex, is_first = each.vertex, each.is_first
         _load_weights(each, memory)
+        if k == 0 or not _has_same_inputs(each, launches[k - 1]):
+            feed_rows(each.x, each.x_pitch, schedule.edges[vertex, WORKERS], each.ins, memory)
         for nth in range(WORKERS):
             worker = workers[run_worker[vertex, nth]]
             simd.discard(worker, makes_halves * schedule.discards[vertex, nth, is_first, BEFORE])
             stop = schedule.edges[vertex, nth + 1]
             for first in range(schedule.edges[vertex, nth], stop, ROWS_AT_ONCE):
-                _multiply(each, first, min(ROWS_AT_ONCE, stop - first), mode, memory, worker)
+                at, rows = each.out + first * each.out_pitch, min(ROWS_AT_ONCE, stop - first)
+                sums = Sums(at, each.out_pitch, rows, each.outs, first)
+                multiply_rows(sums, is_first, mode, memory, worker)
             simd.discard(worker, makes_halves * schedule.discards[vertex, nth, is_first, AFTER])
 
 
 @inline
-def _multiply(each: Any, first: int, rows: int, mode: Mode, memory: Memory, worker: Any) -> None:
-    """Pass so many of a launch's rows through the unit."""
-    feed_rows(each.x + first * each.x_pitch, each.x_pitch, rows, each.ins, memory)
-    sums = Sums(each.out + first * each.out_pitch, each.out_pitch, rows, each.outs)
-    multiply_rows(sums, each.is_first, mode, memory, worker)
+def _has_same_inputs(a: Any, b: Any) -> bool:
+    """Whether two launches stream the same rows, as those for several groups of outputs do."""
+    return bool(a.vertex == b.vertex and a.x == b.x and a.x_pitch == b.x_pitch and a.ins == b.ins)
 
 
 @inline

@@ -61,20 +61,20 @@ class Memory(NamedTuple):
     w: np.ndarray
     out: np.ndarray
     weights: np.ndarray  # those in the unit, as float64 [in, out]
-    inputs: np.ndarray  # the rows of `x` that are passing through it, as float64 [row, in]
+    inputs: np.ndarray  # the rows of `x` that were fed to it, as float64 [row, in]
     totals: np.ndarray  # their sums, as float32 [row, out]
     scratch: np.ndarray  # a row of float32
 
     @staticmethod
-    def of(vertices: Vertices, fields: str) -> "Memory":
-        """`fields` names those that hold `x`, the weights and `out`."""
+    def of(vertices: Vertices, fields: str, rows: int = ROWS_AT_ONCE) -> "Memory":
+        """`fields` names those that hold `x`, the weights and `out`. So many rows can be fed."""
         x, w, out = (vertices[name].raw.data for name in fields.split())
         return Memory(
             x,
             w,
             out,
             weights=simd.aligned(LANES * LANES, np.float64),
-            inputs=simd.aligned(ROWS_AT_ONCE * LANES, np.float64),
+            inputs=simd.aligned(rows * LANES, np.float64),
             totals=simd.aligned(ROWS_AT_ONCE * LANES, np.float32),
             scratch=simd.aligned(LANES, np.float32),
         )
@@ -87,6 +87,7 @@ class Sums(NamedTuple):
     pitch: int  # from one row to the next
     rows: int  # at most `ROWS_AT_ONCE`
     outs: int
+    first_fed: int  # the first of them, among the rows of inputs that were fed
 
 
 @inline
@@ -146,9 +147,9 @@ def _add_products(sums: Sums, ins: int, outs: int, is_first: bool, memory: Memor
         at = sums.at + row * sums.pitch
         total = zeros if is_first else load(memory.out, at, outs, memory.scratch)
         if memory.x.itemsize == 2:
-            total = _plus_dots_of_halves(total, row, ins, memory)
+            total = _plus_dots_of_halves(total, sums.first_fed + row, ins, memory)
         else:
-            total = _plus_products_of_floats(total, row, ins, memory)
+            total = _plus_products_of_floats(total, sums.first_fed + row, ins, memory)
         simd.store(memory.totals, row * LANES, total)
 
 

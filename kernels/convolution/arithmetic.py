@@ -254,7 +254,7 @@ def _multiply_run(
             for row in range(rows):
                 x_at = run.x + (first + row) * x_step
                 feed(_stacked(sizes, axes, launch, run.x_row, x_at, mode, memory), row, memory)
-        sums = Sums(run.out + first * out_step, out_step, rows, launch.grains.outs)
+        sums = Sums(run.out + first * out_step, out_step, rows, launch.grains.outs, 0)
         multiply_rows(sums, False, mode, memory, worker)
 
 
