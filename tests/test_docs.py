@@ -20,6 +20,7 @@ PAGES = {
 @pytest.mark.parametrize(
     "page", sorted(name for name, text in PAGES.items() if re.search("```(python|sh)", text))
 )
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     """A block of output is a part of what the example before it prints."""
     monkeypatch.chdir(tmp_path)

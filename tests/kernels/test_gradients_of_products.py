@@ -89,7 +89,8 @@ def test_data_parallel_chips_sum_a_sparse_weight_gradient(block, copies):
 @pytest.mark.parametrize("method", ["vector", "amp"])
 def test_a_sparse_product_chooses_its_gradw(method):
     run = assert_sparse_gradients(16, "float16", gradw_method=method)
-    assert ("gradw (amp)" in tfl.summary(run)) == (method == "amp")
+    steps = " ".join(run["profile/step_name"].values)
+    assert ("gradw (amp)" in steps) == (method == "amp")
 
 
 def test_single_elements_have_no_gradw_on_the_amp_unit():

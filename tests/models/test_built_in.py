@@ -69,6 +69,7 @@ def test_onnxs_light_models_are_imported():
     assert [tfl.build(path).samples for path in paths] == [1] * 9
 
 
+@pytest.mark.slow
 def test_a_seeded_part_of_onnxs_node_tests(tmp_path):
     script = runpy.run_path(str(Path(__file__).parents[2] / "experiments/onnx_node_tests.py"))
     cases = script["cases"]()

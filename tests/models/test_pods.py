@@ -57,6 +57,7 @@ def plain():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_each_way_gives_the_plain_losses_and_weights(plain, how):
     outputs = tfl.run("transformer", keep_weights=True, **TRAINING, **how)["outputs"]
     np.testing.assert_allclose(outputs["loss"], plain["loss"], rtol=1e-5)
@@ -78,6 +79,7 @@ def test_tensors_that_skip_stages_and_the_reference(saved):
 
 
 @pytest.mark.parametrize("how", [{}, {"ipus": 2, "stages": 2, "split": "layer.1"}])
+@pytest.mark.slow
 def test_a_recomputed_dropout_has_its_first_mask(how):
     dropping = TRAINING | {"dropout": 0.3, "attention_dropout": 0.3, "accumulate": 3}
     dropping |= {"layers": 2, "steps": 2, **how}
@@ -94,6 +96,7 @@ def test_replicas_draw_their_own_masks_as_the_reference_does():
     np.testing.assert_allclose(logits, graph.reference()["logits"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_tied_table_brings_the_pipeline_back_to_its_first_chip():
     tied = TRAINING | {"predict": "next-token"}
     run = tfl.run("transformer", ipus=2, stages=2, accumulate=6, **tied)
@@ -185,6 +188,7 @@ def test_each_stage_stashes_the_micro_batches_that_are_under_way():
     assert set(profile["count"].values[profile["operation"] == "handover"]) == {16 + 4}
 
 
+@pytest.mark.slow
 def test_recomputation_trades_time_for_memory_and_auto_takes_it_only_when_needed():
     def activations(result):
         return result["profile/tile_bytes"].max().item()

@@ -29,7 +29,10 @@ PATIENCE_MS = 60_000
 # A slash would divide a scope in two, so only the tensor's name has a closing tag.
 SCOPE, TENSOR = "<b>&lt;<a href='x'>%{x}$", "</script><b>x"
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH"),
+]
 
 
 @pytest.fixture(scope="module")
