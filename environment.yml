@@ -14,7 +14,7 @@ dependencies:
   - netcdf4>=1.7
   - numba>=0.61
   - numpy>=2.1.2
-  - onnx>=1.19
+  - onnx>=1.20
   - pandas>=2.2
   - plotly>=6.0
   - psutil>=5.9
@@ -22,7 +22,7 @@ dependencies:
   - rich>=13
   - safetensors>=0.4
   - scipy>=1.13
-  - typer>=0.16
+  - typer>=0.18
   - xarray>=2025.4
   - zarr>=3.0
   - pip
