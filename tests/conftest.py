@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
+from matplotlib import pyplot
 
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -23,6 +24,13 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("slow; add --slow")
+
+
+@pytest.fixture(autouse=True)
+def no_figure_outlives_its_test():
+    """Matplotlib warns of more than 20 open figures, which would fail whichever test came next."""
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture(scope="session")
