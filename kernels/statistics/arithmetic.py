@@ -135,7 +135,8 @@ def _reduce_simd(
                     total = _along_row(total, terms, at, depth, combine)
                 else:
                     total = _fold_lanes(total, terms, at, inner, depth, count, combine)
-                total = simd.to_float(_first_lanes(total, count) * scale)
+                # The unused lanes are cleared, so that they raise no flag.
+                total = simd.to_float(simd.first_lanes(total, count) * scale)
                 if out.itemsize == 2:
                     worker = workers[first_worker + turn % WORKERS]
                     if inner > 1 and lanes == LANES and combine < MAX:
@@ -190,14 +191,6 @@ def _along_row(initial: Any, terms: np.ndarray, at: int, depth: int, combine: in
 @inline
 def _lane(vector: Any, lane: int) -> Any:
     return simd.full(simd.scalar(vector, lane), LANES)
-
-
-@inline
-def _first_lanes(vector: Any, count: int) -> Any:
-    """Clear the other lanes, so that they raise no flag."""
-    for lane in range(count, LANES):
-        vector = simd.with_lane(vector, lane, simd.full(np.float32(0), 1))
-    return vector
 
 
 REDUCE = Codelet("Reduce", _reduce, cost, writes=("out",), reference=_reduce_numpy)
