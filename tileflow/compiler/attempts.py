@@ -20,7 +20,7 @@ from tileflow.graph.tensors import Tensor, is_whole
 from tileflow.plan.linking import Block, Invocation, Linker, Source
 from tileflow.plan.lowering import Routine, lower, lower_host_step
 from tileflow.plan.memory import Memory
-from tileflow.plan.schedules import Schedule
+from tileflow.plan.schedules import COMPUTE_SET, Schedule
 from tileflow.progress import counted
 
 
@@ -212,7 +212,7 @@ class _Assembler:
             self._lowered[key] = lower([step], target, lambda each: placements[each].on_machine)
         machine = self._program.site(tuple(range(target.ipus)))
         same = {variable: variable for variable in variables}
-        return Invocation(self._lowered[key], machine, same, statement.scope, "compute set")
+        return Invocation(self._lowered[key], machine, same, statement.scope, COMPUTE_SET)
 
     def _stream(self, stream: Stream, statement: Statement) -> Invocation:
         variable: Variable = stream.tensor.variable

@@ -17,6 +17,8 @@ from tileflow.plan.loops import Loop
 from tileflow.plan.supersteps import Buffer, Call, Superstep
 from tileflow.targets import Target
 
+COMPUTE_SET = "compute set"  # the operation of a step whose vertices the user added directly
+
 
 @dataclass(eq=False)
 class Allocation:

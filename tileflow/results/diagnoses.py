@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from tileflow.plan.schedules import COMPUTE_SET
 from tileflow.results.layers import has_scopes
 from tileflow.results.profiles import folded, unknown_cycles
 from tileflow.results.timing import (
@@ -81,7 +82,7 @@ def _kinds_of_copy(packing_share: float) -> str:
 def _names(profile: xr.Dataset) -> np.ndarray:
     """What to call each step. With scopes, a kernel's step has the name that the tables give it."""
     operations = profile.operation.values
-    is_by_operation = has_scopes(profile) & (operations != "compute set")
+    is_by_operation = has_scopes(profile) & (operations != COMPUTE_SET)
     return np.where(is_by_operation, operations, profile.step_name.values)
 
 
