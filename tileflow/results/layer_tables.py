@@ -9,6 +9,7 @@ import xarray as xr
 
 from tileflow.results.layers import has_scopes, layers, telling_depth
 from tileflow.results.profiles import unknown_cycles
+from tileflow.results.selections import NO_SCOPE
 from tileflow.results.timing import duration
 
 MOST_OPERATIONS = 7
@@ -16,7 +17,6 @@ MOST_SCOPES = 5
 MOST_ERRORS = 3
 LONGEST_NAME = 40  # in text; a longer one loses its beginning
 ALIKE_SHARE = 0.05  # by which the time of a repeated layer may differ from that of the first
-NO_SCOPE = "(no scope)"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ turn takes one micro-batch through all the stages, with a handover after each.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import numpy as np
 import xarray as xr
@@ -97,12 +97,10 @@ def scopes_around_stashes(profile: xr.Dataset) -> list[str]:
     return list(scopes)
 
 
-def shared_levels(first: list[str], second: list[str]) -> Iterator[str]:
+def shared_levels(first: list[str], second: list[str]) -> list[str]:
     """The outer levels that two scopes have in common."""
-    for level, other in zip(first, second, strict=False):
-        if level != other:
-            return
-        yield level
+    pairs = zip(first, second, strict=False)
+    return [level for level, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
 
 @dataclass(frozen=True)

@@ -166,9 +166,7 @@ class _Tracks:
             first, last = int(begin[step]), int(begin[step] + length[step])
             if self.is_chosen[step]:
                 if first > clock and (slices or self.is_chosen.all()):
-                    around = (
-                        list(shared_levels(slices[-1].nest, self.nests[step])) if slices else []
-                    )
+                    around = shared_levels(slices[-1].nest, self.nests[step]) if slices else []
                     slices.append(_Slice(_WAITING, clock, first, {}, around))
                 args = {"step": step} | {name: column[step] for name, column in details.items()}
                 slices.append(_Slice(self.names[step], first, last, args, self.nests[step]))

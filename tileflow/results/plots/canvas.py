@@ -3,7 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from tileflow.results.pipelines import shared_levels
 
 Result = xr.DataTree | xr.Dataset
 
@@ -77,8 +79,8 @@ def short_names(names: Sequence[str]) -> list[str]:
 def _without_shared_scope(names: Sequence[str]) -> list[str]:
     """The names, with an ellipsis for the outer scopes that all the nested ones begin with."""
     scopes = [name.split("/")[:-1] for name in names if "/" in name]
-    common = takewhile(lambda level: len(set(level)) == 1, zip(*scopes, strict=False))
-    shared = "".join(f"{level[0]}/" for level in common)
+    common = reduce(shared_levels, scopes) if scopes else []
+    shared = "".join(f"{level}/" for level in common)
     return [f"…/{x.removeprefix(shared)}" if shared and x.startswith(shared) else x for x in names]
 
 
