@@ -12,7 +12,16 @@ from matplotlib.figure import Figure
 
 from tileflow.errors import TileflowError, unknown
 from tileflow.results import pipelines, points
-from tileflow.results.plots import curves, liveness, memories, stages, tiles, timelines, times
+from tileflow.results.plots import (
+    curves,
+    liveness,
+    memories,
+    rooflines,
+    stages,
+    tiles,
+    timelines,
+    times,
+)
 from tileflow.results.plots.canvas import Result
 from tileflow.results.profiles import profile_of
 from tileflow.results.selections import By, Numbers, Scopes
@@ -42,7 +51,7 @@ class Plots:
         self._result = result
 
     phases, timeline = _view(times.phases), _view(timelines.timeline)
-    roofline, compare = _view(times.roofline), _view(times.compare)
+    roofline, compare = _view(rooflines.roofline), _view(times.compare)
     memory, live = _view(memories.memory), _view(liveness.live)
     chip, pipeline = _view(tiles.chip), _view(stages.pipeline)
     traffic, mask = _view(tiles.traffic), _view(tiles.mask)
